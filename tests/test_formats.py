@@ -18,6 +18,7 @@ KINDS = {
     "2-bit": (2, "rabitq"),
     "16-bit": (16, "float"),
     "32-bit-given": (32, "rabitq"),
+    "lancedb": (8, None),  # its rows, state and fit are those of every database
 }
 
 
@@ -35,22 +36,24 @@ def document(number):
 def write(folder, kind):
     token_bits, encoding = KINDS[kind]
     encoder = Encoder.muvera(16, repetitions=8, bits=3, block=8) if "given" in kind else None
-    with Index(token_bits=token_bits, encoding=encoding, encoder=encoder) as index:
+    url = f"lancedb://{folder}" if kind == "lancedb" else None
+    with Index(url, token_bits=token_bits, encoding=encoding, encoder=encoder) as index:
         index.put(map(document, range(44)))
         if encoder is None:
             index.refold(repetitions=4 if encoding == "float" else 16, buckets=8, block=8)
         index.put(map(document, range(42, 46)))
         index.delete(["é0"])
         index.bind_model({"name": "none"})
-        index.backup(folder)
+        if not url:
+            index.backup(folder)
 
 
 @pytest.mark.parametrize(
     "stored", sorted(FORMATS.glob("*/*")), ids=lambda path: f"{path.parent.name}-{path.name}"
 )
 def test_a_released_format_opens_whole(stored, tmp_path):
-    with Index(shutil.copytree(stored, tmp_path / "index"), create=False) as index:
-        index.check()
+    folder, local = shutil.copytree(stored, tmp_path / "index"), stored.name != "lancedb"
+    with Index(folder if local else f"lancedb://{folder}", create=False) as index:
         assert index.model == {"name": "none"} and len(index) == 45 and "é0" not in index
         for number in range(1, 46):
             found, expected = index.get(f"é{number}"), document(number)
@@ -59,7 +62,10 @@ def test_a_released_format_opens_whole(stored, tmp_path):
             assert abs(found.vectors - expected.vectors).mean() < (0.1 if stored.name == "2-bit" else 0.002)
             (hit,) = index.search(tokens(2 * number + 1), 1, candidates=20)
             assert (hit.id, hit.passage) == (expected.id, 1)
-        assert index.search(tokens(14), 1, text="word7", where={"number": {"$lt": 9}})[0].id == "é7"
+        assert sorted(index.ids(where={"number": {"$lt": 3}, "tags": "a"})) == ["é1", "é2"]
+        if local:
+            index.check()
+            assert index.search(tokens(14), 1, text="word7", where={"number": {"$lt": 9}})[0].id == "é7"
         index.put([document(50)])
         index.optimize()
         assert index.search(tokens(100), 1)[0].id == "é50"
