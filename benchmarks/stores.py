@@ -1,11 +1,13 @@
 """latefold on a database, against the usual recipe on the same database.
 
-    python -m benchmarks.stores pgvector [--data scifact] [--url URL] [--queries 100] [--skip-rivals]
+    python -m benchmarks.stores pgvector [--data scifact] [--url URL] [--queries 100] [--singly]
 
 The usual recipe is fastembed's MUVERA encoding in the database's ANN index, float token vectors fetched from
 the database, and a NumPy rerank. Each rival's shortlist is lengthened until it reaches latefold's recall.
-A rival gets 35 seconds for each length, and is judged on the queries that it has answered by then.
-One query at a time, on one thread. Builds are kept, so only the first run is slow.
+Then the systems take turns, ten queries each, one at a time and on one thread of ours; the database has the
+same threads for all. Builds are kept, so only the first run is slow.
+
+With `--singly` there are no rivals: documents arrive one at a time into an empty index, and recall is measured.
 
 To add a store, write `benchmarks/recipes/<store>.py` with:
 - `serve(folder)`: a context manager that gives the URL of a private database kept in `folder`;
@@ -14,11 +16,12 @@ To add a store, write `benchmarks/recipes/<store>.py` with:
 
 import argparse
 import time
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
 from importlib import import_module
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -50,43 +53,55 @@ def rerank(query: np.ndarray, ids: Sequence[str], documents: Sequence[np.ndarray
     return [ids[position] for position in np.argsort(-scores)[:K]]
 
 
-def measure(data: Collection, search: Search, count: int, budget: float = np.inf) -> tuple[float, float]:
-    """Recall and queries a second, over `count` queries or as many as `budget` seconds allow."""
-    search(data.queries[0])
-    found, start = [], time.perf_counter()
-    for query in data.queries[:count]:
-        found.append(search(query))
-        if (elapsed := time.perf_counter() - start) > budget:
-            break
-    return data.recall(found), len(found) / elapsed
+class Entry(NamedTuple):
+    system: str
+    setting: str
+    search: Search
+    bytes: int | None
 
 
-def _ours(url: str, name: str, data: Collection, count: int) -> list[tuple]:
-    with latefold.Index(f"{url}{'&' if '?' in url else '?'}table={name}", threads=1) as index:
-        if len(index) != len(data.ids):
+def _race(data: Collection, entries: list[Entry], count: int) -> list[tuple[str, ...]]:
+    """Taking turns spreads the machine's moods evenly."""
+    found, times = [[] for _ in entries], np.zeros(len(entries))
+    for entry in entries:
+        entry.search(data.queries[-1])
+    for first in range(0, count, 10):
+        for at, entry in enumerate(entries):
             start = time.perf_counter()
-            index.add(data.ids, data.documents)
-            print(f"latefold built in {time.perf_counter() - start:.0f} s", flush=True)
+            found[at] += map(entry.search, data.queries[first : min(first + 10, count)])
+            times[at] += time.perf_counter() - start
+    return [
+        (
+            *entry[:2],
+            f"{data.recall(hits):.3f}",
+            f"{len(hits) / spent:.1f}",
+            f"{entry.bytes / 1e6:,.0f}" if entry.bytes else "unknown",
+        )
+        for entry, hits, spent in zip(entries, found, times, strict=True)
+    ]
 
-        def search(query: np.ndarray, recall: float) -> list[str]:
-            return [hit.id for hit in index.search(query, K, recall=recall)]
 
-        driver = index.store.driver  # `info` counts only the tokens where the database does not tell
-        size = driver.size(*driver.generations())
-        return [
-            ("latefold", f"recall={recall}", *measure(data, partial(search, recall=recall), count), size)
-            for recall in (0.95, 0.9, 0.99)
-        ]
+def _ours(index: latefold.Index, data: Collection, step: int) -> Entry:
+    if (held := len(index)) < len(data.ids):
+        start = time.perf_counter()
+        for first in range(held, len(data.ids), step):
+            index.add(data.ids[first : first + step], data.documents[first : first + step])
+        print(f"{(time.perf_counter() - start) / (len(data.ids) - held) * 1000:.1f} ms to add a document")
+    driver = index.store.driver  # `info` counts only the tokens where the database does not tell
+    size = driver.size(*driver.generations())
+    return Entry("latefold", "defaults", lambda query: [hit.id for hit in index.search(query, K)], size)
 
 
-def _rival(name: str, rival: Rival, data: Collection, count: int, target: float) -> tuple:
+def _matched(name: str, rival: Rival, ours: Entry, data: Collection, count: int) -> Entry:
     """At the longest shortlist that does not beat latefold's recall, which favours the rival."""
-    low, high, tried = 0, len(DEPTHS) - 1, {}
-    while low < high or low not in tried:
-        middle = (low + high + 1) // 2
-        tried[middle] = measure(data, partial(rival.search, depth=DEPTHS[middle]), count, budget=35)
-        low, high = (middle, high) if tried[middle][0] <= target else (low, max(low, middle - 1))
-    return name, f"{DEPTHS[low]} candidates", *tried[low], rival.size()
+
+    def recall(search: Search) -> float:
+        return data.recall(list(map(search, data.queries[:count])))
+
+    target = recall(ours.search)
+    first = bisect_right(DEPTHS, target, key=lambda depth: recall(partial(rival.search, depth=depth)))
+    depth = DEPTHS[max(0, first - 1)]
+    return Entry(name, f"{depth} candidates", partial(rival.search, depth=depth), rival.size())
 
 
 def main() -> None:
@@ -95,24 +110,25 @@ def main() -> None:
     parser.add_argument("--data", default="scifact", help="as benchmarks/datasets.py describes")
     parser.add_argument("--url", help="a server to use in place of a private database")
     parser.add_argument("--queries", type=int, default=100)
-    parser.add_argument("--skip-rivals", action="store_true")
+    parser.add_argument("--singly", action="store_true")
     args = parser.parse_args()
     recipe, data = import_module(f".recipes.{args.store}", __package__), datasets.load(args.data)
-    name = "".join(filter(str.isalnum, data.name))[:24]
-    (CACHE / "stores").mkdir(parents=True, exist_ok=True)
-    serving = nullcontext(args.url) if args.url else recipe.serve(CACHE / "stores" / args.store)
-    with serving as url, threadpool_limits(1):
-        rows = _ours(url, f"ours_{name}", data, args.queries)
-        for number, (title, rival) in enumerate({} if args.skip_rivals else recipe.RIVALS.items()):
-            rows.append(
-                _rival(title, rival(url, f"rival{number}_{name}", data), data, args.queries, rows[0][2])
+    name = "singly_" * args.singly + "".join(filter(str.isalnum, data.name))[:24]
+    folder = CACHE / "stores" / f"{args.store}-{name}"  # an embedded database loads all that it holds
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with (
+        nullcontext(args.url) if args.url else recipe.serve(folder) as url,
+        threadpool_limits(1),
+        latefold.Index(f"{url}{'&' if '?' in url else '?'}table=ours_{name}", threads=1) as index,
+    ):
+        entries = [_ours(index, data, 1 if args.singly else len(data.ids))]
+        for number, (title, rival) in enumerate({} if args.singly else recipe.RIVALS.items()):
+            entries.append(
+                _matched(title, rival(url, f"rival{number}_{name}", data), entries[0], data, args.queries)
             )
-    cells = [
-        (system, setting, f"{recall:.3f}", f"{rate:.1f}", f"{size / 1e6:,.0f}" if size else "unknown")
-        for system, setting, recall, rate, size in rows
-    ]
+        rows = _race(data, entries, args.queries)
     header = "System", "Setting", f"Recall@{K}", "Queries a second", "MB"
-    print(table(f"{data.name} on {args.store}", header, cells))
+    print(table(f"{data.name} on {args.store}", header, rows))
 
 
 if __name__ == "__main__":

@@ -49,11 +49,11 @@ class Usual:
 
     def search(self, query: np.ndarray, depth: int) -> list[str]:
         vector, params = self.muvera.process_query(query).astype(np.float32), {"params": {"ef": depth}}
-        [hits] = self.link.ask("search", self.name, [vector], limit=depth, search_params=params)
-        pages = (self.link.ask("get", self.name, run, ["tokens"]) for run in runs(hits.ids, 200))
-        rows = [row for page in pages for row in page]
-        tokens = [np.frombuffer(b64decode("".join(row["tokens"])), np.float32) for row in rows]
-        ids = [self.data.ids[row["id"]] for row in rows]
+        [hits] = self.link.ask(
+            "search", self.name, [vector], limit=depth, search_params=params, output_fields=["tokens"]
+        )
+        tokens = [np.frombuffer(b64decode("".join(hit["entity"]["tokens"])), np.float32) for hit in hits]
+        ids = [self.data.ids[number] for number in hits.ids]
         return rerank(query, ids, [each.reshape(-1, self.data.dim) for each in tokens])
 
     def size(self) -> int | None:

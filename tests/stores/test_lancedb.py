@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import runpy
 import shutil
+import sys
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
@@ -15,7 +16,8 @@ from latefold.stores.remote.driver import Gone, Has, Row
 from latefold.stores.remote.urls import Url
 
 lancedb = pytest.importorskip("lancedb")
-from latefold.stores.remote import lancedb as store  # noqa: E402
+from latefold.stores import disk  # noqa: E402
+from latefold.stores.remote.lancedb import driver as store  # noqa: E402
 
 NAME = "0123abcd"
 
@@ -30,7 +32,7 @@ def rows(numbers):
 
 
 def connect(folder):
-    return store.connect(Url.parse(f"lancedb://{folder}"))
+    return store.Lance(Url.parse(f"lancedb://{folder}"))
 
 
 @pytest.fixture
@@ -126,6 +128,49 @@ def race(folder):
 def test_racing_processes_insert_a_key_once_and_win_a_swap_once(driver, tmp_path):
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
         assert sum(pool.map(race, [tmp_path] * 2)) == driver.state()[0] == driver.count(NAME, None) == 40
+
+
+def cut_power(folder, monkeypatch, change, damage):
+    """Stop `change` where it would sync a commit, and let `damage` loose on the files that it wrote."""
+    before = {path: stat.st_ino for path, stat in disk.stats(folder)}
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(disk, "sync_all", lambda *_: sys.exit())
+        change()
+    for path, stat in sorted(disk.stats(folder)):
+        if ".lance" in path and before.get(path) != stat.st_ino:
+            os.truncate(path, damage(path, stat.st_size))
+
+
+DAMAGE = {
+    "none": lambda path, size: size,
+    "all": lambda path, size: 0,
+    "manifest": lambda path, size: size // 2 if path.endswith(".manifest") else size,
+    "data": lambda path, size: size // 2 if path.endswith((".lance", ".arrow")) else size,
+    "hint": lambda path, size: 0 if path.endswith(".json") else size,
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_power_cut_in_a_commit_leaves_it_whole_or_absent(tmp_path, monkeypatch, damage):
+    every, kept = rows(range(310)), damage in ("none", "hint")
+
+    def cut(change):
+        driver = connect(tmp_path)
+        cut_power(tmp_path, monkeypatch, lambda: change(driver), DAMAGE[damage])
+        return connect(tmp_path)
+
+    driver = cut(lambda driver: driver.swap(0, "first"))
+    assert driver.swap(0, "first") != kept
+    driver = cut(lambda driver: driver.swap(1, "second"))
+    assert driver.state() == ((2, "second") if kept else (1, "first"))
+    driver.create(NAME, 64, b"fit")
+    driver.write(NAME, every[:300], [])
+    cut(lambda driver: driver.tidy(NAME, everything=True))
+    driver = cut(lambda driver: driver.write(NAME, every[300:305], [every[0].key]))
+    add(driver, every[305:])
+    labels = sorted(int(label) for _, (label,) in connect(tmp_path).scan(NAME, None, ["label"]))
+    assert labels == (list(range(1, 310)) if kept else [*range(300), *range(305, 310)])
+    assert driver.nearest(NAME, every[7].vector, 1, None)[0] == [every[7].key]
 
 
 def test_the_users_tables_are_left_alone(tmp_path):

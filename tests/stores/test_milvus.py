@@ -2,10 +2,12 @@
 
 import json
 import subprocess
+import tempfile
 from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from itertools import count
+from pathlib import Path
 from shutil import which
 from threading import RLock
 
@@ -21,6 +23,7 @@ from pymilvus.grpc_gen import common_pb2, milvus_pb2, milvus_pb2_grpc
 from test_embedded import check_filters
 
 from latefold import Index
+from latefold.stores import disk
 from latefold.stores.remote.driver import Row, Unavailable
 from latefold.stores.remote.milvus import connect, link
 from latefold.stores.remote.urls import Url
@@ -203,6 +206,22 @@ def test_tls_checks_the_certificate(tmp_path):
             Index(f"{server.url}?secure=true&timeout=0.5")
         with Index(f"{server.url}?server_pem_path={tmp_path / 'cert'}") as index:
             assert len(index) == 0
+
+
+def test_milvus_lite_is_private_to_its_user_and_syncs_each_write(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(sockets := Path(tempfile.mkdtemp())))
+    synced, sync = [], disk.sync
+    monkeypatch.setattr(disk, "sync", lambda path: (synced.append(path), sync(path)))
+    ids, vectors = documents(2)
+    with Index(f"milvus://{tmp_path}/lite.db") as index:
+        [socket] = sockets.glob("*/*")
+        assert socket.is_socket() and socket.parent.stat().st_mode & 0o077 == 0
+        index.add(ids[:1], vectors[:1])
+        for change in (lambda: index.add(ids[1:], vectors[1:]), lambda: index.delete(ids[:1])):
+            synced.clear()
+            change()
+            assert any(path.parent.name == "wal" for path in synced)
+    sockets.rmdir()
 
 
 def test_other_collections_are_never_altered(server):

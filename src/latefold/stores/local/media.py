@@ -16,6 +16,7 @@ from weakref import WeakValueDictionary
 from ...codecs.encodings import KINDS
 from ...codecs.tokens import TOKEN_BITS
 from ...fitting import Fit
+from ..disk import sync
 from ..protocol import DamagedIndexError, damage_in
 from . import bundle, catalog
 from .segment import Segment
@@ -215,12 +216,3 @@ class Folder:
 
 def _map(file: BinaryIO) -> memoryview:
     return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-
-
-def sync(folder: Path) -> None:
-    if os.name == "posix":  # elsewhere a folder cannot be opened, and needs no sync
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

@@ -6,8 +6,9 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from ..disk import sync
 from .draft import Draft
-from .media import Folder, sync
+from .media import Folder
 from .state import State
 
 

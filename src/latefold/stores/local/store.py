@@ -17,6 +17,7 @@ from ...filters import Filter
 from ...fitting import Fit, Shape
 from ...records import Document, Hit, Passage
 from ...tokens import TokenSets
+from .. import disk
 from ..protocol import DamagedIndexError, Options, Search, check_width
 from . import hybrid, safekeeping, upkeep
 from .catalog import FORMAT
@@ -162,10 +163,7 @@ class LocalStore:
     def info(self) -> dict[str, Any]:
         state = self.state
         encoder = state.fit and (state.fit.parts[0].encoder if state.fit.parts else state.fit.given)
-        if self.path:
-            size = sum(_size(file) for file in self.path.iterdir())
-        else:
-            size = sum(len(live.segment.data) for live in state.segments)
+        size = disk.size(self.path) if self.path else sum(len(live.segment.data) for live in state.segments)
         return {
             "location": self.path and str(self.path),
             "documents": sum(live.documents for live in state.segments),
@@ -192,10 +190,3 @@ class LocalStore:
     def close(self) -> None:
         with self._write_lock:
             self.medium.close()
-
-
-def _size(file: Path) -> int:
-    try:
-        return file.stat().st_size
-    except FileNotFoundError:  # a writer has just replaced it
-        return 0

@@ -26,10 +26,3 @@ def options(url: Url, **kinds: type) -> dict[str, Any]:
 def hiding(url: Url, key: str) -> Url:
     """The URL, with one more secret to keep out of messages."""
     return replace(url, secrets=(*url.secrets, key)) if key else url
-
-
-def taken(url: Url, collection: str) -> ValueError:
-    return ValueError(
-        f"{url.shown} has a collection {collection!r} that latefold did not make: "
-        "choose another name with ?table="
-    )

@@ -4,11 +4,12 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from .term_index import TermIndexes
 from .urls import Url
 
 
@@ -17,7 +18,7 @@ class Shared:
     client: Any
     close: Callable[[], None]
     lock: AbstractContextManager[Any] = field(default_factory=threading.RLock)  # none is safe for threads
-    memo: dict[str, Any] = field(default_factory=dict)  # for its drivers, under the lock
+    terms: TermIndexes = field(default_factory=TermIndexes)  # under the lock
     users: int = 0
 
 
@@ -41,16 +42,6 @@ def check_folder(path: str, marker: str, database: str) -> None:
     """Refuse a place that holds anything but this database, which would write its files among the user's."""
     if os.path.isfile(path) or (os.path.isdir(path) and os.listdir(path) and marker not in os.listdir(path)):
         raise ValueError(f"{path} exists, and is not a {database} folder: give a new path")
-
-
-def size(*path: str) -> int:
-    """The bytes under a folder, from which the database may be deleting files."""
-    total = 0
-    for parent, _, names in os.walk(os.path.join(*path)):
-        for name in names:
-            with suppress(FileNotFoundError):
-                total += os.path.getsize(os.path.join(parent, name))
-    return total
 
 
 @contextmanager

@@ -10,6 +10,10 @@ TIMEOUT = 30.0
 _SECRET = re.compile("pass|key|token|secret|credential", re.IGNORECASE)
 
 
+class NameTaken(ValueError):
+    """A table or collection that latefold did not make has a name that it needs."""
+
+
 @dataclass(frozen=True)
 class Url:
     rest: str = field(repr=False)  # without `table` and `timeout`, for the database's client
@@ -49,6 +53,11 @@ class Url:
         for secret in sorted(self.secrets, key=len, reverse=True):
             text = text.replace(secret, "***")
         return " ".join(text.split())
+
+    def taken(self, what: str) -> NameTaken:
+        return NameTaken(
+            f"{self.shown} has a {what} that latefold did not make: choose another name with ?table="
+        )
 
     def unavailable(self, error: object) -> Unavailable:
         """Raise it `from None`: the client's own error may hold a secret."""

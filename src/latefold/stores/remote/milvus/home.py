@@ -14,7 +14,7 @@ from typing import Any
 
 from pymilvus import DataType, FieldSchema
 
-from .. import access, ledger
+from .. import ledger
 from ..driver import Gone
 from ..limits import cut
 from .link import KEY, MAX_VARCHAR, VECTOR, Link, among
@@ -50,7 +50,7 @@ class Home:
     def latest(self) -> ledger.Entry | None:
         if not self._ours:
             if (ours := self._link.owns(self._name)) is False:
-                raise access.taken(self._link.url, self._name)
+                raise self._link.url.taken(f"collection {self._name!r}")
             self._ours = bool(ours)
         with suppress(Gone):
             if self._ours and (rows := self._rows('kind == "decided"')):

@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from contextvars import ContextVar
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -13,6 +15,7 @@ import grpc
 from pymilvus import CollectionSchema, DataType, FieldSchema, MilvusClient, MilvusException
 
 from ....extras import require
+from ... import disk
 from .. import access, embedded
 from ..driver import Gone
 from ..urls import Url
@@ -48,7 +51,7 @@ class Link:
             self._client = self._stack.enter_context(closing(self._server()))
         else:
             database = self._stack.enter_context(embedded.shared(path, self._start))
-            self._client, self.lock, self.memo = database.client, database.lock, database.memo
+            self._client, self.lock, self.terms = database.client, database.lock, database.terms
 
     def _server(self) -> MilvusClient:
         parts = urlsplit(self.url.rest)
@@ -70,14 +73,16 @@ class Link:
     def _start(self, path: str) -> embedded.Shared:
         embedded.check_folder(path, "LOCK", "Milvus Lite")
         lite = require("milvus_lite.adapter.grpc.server", extra="milvus")
-        try:
-            server, database, port = lite.start_server_in_thread(path, host="127.0.0.1")
-        except require("milvus_lite.exceptions", extra="milvus").DataDirLockedError as error:
-            raise self.url.unavailable(error) from None
         with ExitStack() as stack, self._guard():
+            # It has no passwords, so it listens where only this user can reach. The port joins the name.
+            socket = f"unix:{stack.enter_context(TemporaryDirectory(prefix='latefold-'))}/milvus"
+            try:
+                server, database, _ = lite.start_server_in_thread(path, host=socket, port=0)
+            except require("milvus_lite.exceptions", extra="milvus").DataDirLockedError as error:
+                raise self.url.unavailable(error) from None
             stack.callback(database.close)
             stack.callback(lambda: server.stop(grace=2).wait())
-            client = stack.enter_context(closing(MilvusClient(f"http://127.0.0.1:{port}", dedicated=True)))
+            client = stack.enter_context(closing(MilvusClient(f"{socket}:0", dedicated=True)))
             return embedded.Shared(client, stack.pop_all().close)
 
     @contextmanager
@@ -113,8 +118,21 @@ class Link:
 
     def ask(self, method: str, collection: str, *args: Any, **options: Any) -> Any:
         """Call the client on a collection, or raise `Gone` if there is none."""
-        with self._guard(collection):
+        writes = self._path and method in ("upsert", "delete", "flush")
+        with self._guard(collection), self._synced(collection) if writes else nullcontext():
             return getattr(self._client, method)(collection, *args, timeout=self._timeout, **options)
+
+    @contextmanager
+    def _synced(self, collection: str) -> Iterator[None]:
+        """Milvus Lite syncs neither its log nor its data files."""
+        folder = self._folder(collection)
+        before = {(path, stat.st_size) for path, stat in disk.stats(folder)}
+        yield
+        grown = (path for path, stat in disk.stats(folder) if (path, stat.st_size) not in before)
+        disk.sync_all(grown, folder.parent)
+
+    def _folder(self, collection: str) -> Path:
+        return Path(self._path or "", "collections", collection)
 
     def read(self, method: str, collection: str, **options: Any) -> Any:
         """Ask, in a way that sees every write that has returned."""
@@ -162,7 +180,7 @@ class Link:
                     timeout=self._timeout,
                 )
         if self.owns(collection) is False:
-            raise access.taken(self.url, collection)
+            raise self.url.taken(f"collection {collection!r}")
         self._load(collection)
 
     def _load(self, collection: str) -> None:
@@ -190,7 +208,7 @@ class Link:
 
     def size(self, collection: str) -> int | None:
         """A server does not tell."""
-        return embedded.size(self._path, "collections", collection) if self._path else None
+        return disk.size(self._folder(collection)) if self._path else None
 
     def close(self) -> None:
         self._stack.close()

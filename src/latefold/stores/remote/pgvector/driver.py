@@ -50,7 +50,7 @@ class Pgvector:
     encoding, shape, max_size, max_limit = "bit", (15, 128, 16), 32_000, 20_000
 
     def __init__(self, url: Url) -> None:
-        self.location, self._table, self._timeout = url.shown, url.table, url.timeout
+        self.location, self._table, self._url = url.shown, url.table, url
         self._connections, self._ours = Connections(url), False
         self._use, self._home = self._connections.use, f'"{url.table}"'
         self._sizes: dict[str, int] = {}
@@ -66,10 +66,7 @@ class Pgvector:
         sql = "SELECT obj_description(oid, 'pg_class') FROM pg_class WHERE oid = to_regclass(%s)"
         found = connection.execute(sql, [self._home]).fetchone()
         if found and found[0] != _MARK:
-            raise ValueError(
-                f"{self.location} has a table {self._home} that latefold did not make: "
-                "choose another name with ?table="
-            )
+            raise self._url.taken(f"table {self._home}")
         return found is not None
 
     def state(self) -> tuple[int, str] | None:
@@ -138,9 +135,8 @@ class Pgvector:
         table = self._rows(generation)
         with self._use() as connection, connection.transaction():
             # So that a writer whose machine has died does not keep its rows locked.
-            connection.execute(
-                f"SET LOCAL idle_in_transaction_session_timeout = {max(1, min(int(self._timeout), 3600))}000"
-            )
+            seconds = max(1, min(int(self._url.timeout), 3600))
+            connection.execute(f"SET LOCAL idle_in_transaction_session_timeout = '{seconds}s'")
             if rows:
                 connection.cursor().executemany(
                     f"INSERT INTO {table} VALUES (%s::uuid, %b::bigint[], %s::varbit, %b, %b, %b)"

@@ -1,19 +1,16 @@
 """Qdrant's driver: `TABLE_state` holds the state and the fits, and `TABLE_GENERATION` the rows."""
 
 import re
-import sys
 from base64 import b64decode, b64encode
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cache
 from typing import Any
 from uuid import UUID
 
 import numpy as np
-from qdrant_client import QdrantClient
 from qdrant_client import models as m
 
-from .. import access, ledger
+from .. import ledger
 from ..driver import Field, Found, Gone, Has, Row, Where
 from ..limits import cut, requests
 from ..urls import Url
@@ -21,9 +18,8 @@ from .link import Link
 
 MAX_REQUEST = 32 << 20  # the server's default `max_request_size_mb`
 _NUMBER = 24  # the most bytes that a number takes in JSON
-_PAGE = 256  # points with blobs in one response
+PAGE = 256  # points with blobs in one response
 _KEYS = 16384  # keys in one request or response
-_FEW = 8
 _FIT_PIECE = 4 << 20
 _FIELDS: tuple[Field, ...] = ("record", "label", "text")
 # Wait until a write is visible, and send it through one leader so that replicas agree on the order.
@@ -44,7 +40,7 @@ class Qdrant:
     def _latest(self) -> ledger.Entry | None:
         if not self._ours:
             if (ours := self._link.owns(self._home)) is False:
-                raise access.taken(self._link.url, self._home)
+                raise self._link.url.taken(f"collection {self._home!r}")
             self._ours = bool(ours)
         with suppress(Gone), self._link(self._home) as client:
             for point in client.retrieve(self._home, [0]) if self._ours else []:
@@ -145,33 +141,29 @@ class Qdrant:
             points = client.query_points(
                 name,
                 query.tolist(),
-                query_filter=self._filter(client, name, where),
+                query_filter=_filter(where),
                 search_params=None if self._link.embedded else params,
                 limit=limit,
                 with_payload=False,
             ).points
-        return [_found(point, ())[0] for point in points], np.array([p.score for p in points], np.float32)
+        return list(map(key_of, points)), np.array([p.score for p in points], np.float32)
 
     def fetch(self, generation: str, keys: Sequence[str], fields: Sequence[Field]) -> list[Found]:
         name, found = self._name(generation), []
-        for some in cut(list(keys), _PAGE):
+        for some in cut(list(keys), PAGE):
             with self._link(name) as client:
                 points = client.retrieve(name, [_id(key) for key in some], with_payload=list(fields))
             found += [_found(point, fields) for point in points]
         return found
 
     def scan(self, generation: str, where: Where | None, fields: Sequence[Field]) -> Iterator[Found]:
-        name, offset, limit = (
-            self._name(generation),
-            None,
-            _PAGE if fields and not self._link.embedded else _KEYS,
-        )
+        name, test, offset = self._name(generation), _filter(where), None
         while True:
             with self._link(name) as client:
                 points, offset = client.scroll(
                     name,
-                    self._filter(client, name, where),
-                    limit=limit,
+                    test,
+                    limit=PAGE if fields else _KEYS,
                     offset=offset,
                     with_payload=list(fields) or False,
                 )
@@ -181,29 +173,7 @@ class Qdrant:
 
     def count(self, generation: str, where: Where | None) -> int:
         with self._link(name := self._name(generation)) as client:
-            return client.count(name, self._filter(client, name, where), exact=True).count
-
-    def _filter(self, client: QdrantClient, name: str, where: Where | None) -> m.Filter | None:
-        @cache
-        def points() -> list[m.Record]:
-            return client.scroll(name, limit=sys.maxsize, with_payload=["terms"])[0]
-
-        def translate(part: Where) -> m.Filter:
-            if not isinstance(part, Has):
-                clause = {"all": "must", "any": "should", "none": "must_not"}[part.how]
-                return m.Filter.model_validate({clause: [translate(each) for each in part.parts]})
-            if self._link.embedded and len(part.terms) > _FEW:
-                # Local mode would compare each of these terms with each of every point's, in Python.
-                terms = set(part.terms)
-                ids = [
-                    each.id
-                    for each in points()
-                    if each.payload and not terms.isdisjoint(each.payload["terms"])
-                ]
-                return m.Filter(must=[m.HasIdCondition(has_id=ids)])
-            return m.Filter(must=[m.FieldCondition(key="terms", match=m.MatchAny(any=list(part.terms)))])
-
-        return None if where is None else translate(where)
+            return client.count(name, _filter(where), exact=True).count
 
     def size(self, generation: str) -> int | None:
         return self._link.size(self._name(generation))
@@ -220,6 +190,10 @@ def _id(key: str) -> str:
     return str(UUID(key))
 
 
+def key_of(point: Any) -> str:
+    return point.id.replace("-", "")
+
+
 def _fit_id(generation: str, number: int) -> str:
     return _id(f"{generation}{number:024x}")
 
@@ -230,7 +204,16 @@ def _point(row: Row) -> m.PointStruct:
 
 
 def _found(point: Any, fields: Sequence[Field]) -> Found:
-    return point.id.replace("-", ""), [b64decode(point.payload[field]) for field in fields]
+    return key_of(point), [b64decode(point.payload[field]) for field in fields]
+
+
+def _filter(where: Where | None) -> m.Filter | None:
+    if where is None:
+        return None
+    if isinstance(where, Has):
+        return m.Filter(must=[m.FieldCondition(key="terms", match=m.MatchAny(any=list(where.terms)))])
+    clause = {"all": "must", "any": "should", "none": "must_not"}[where.how]
+    return m.Filter.model_validate({clause: list(map(_filter, where.parts))})
 
 
 def _equal(key: str, value: int | str) -> m.Filter:

@@ -5,6 +5,7 @@ import os
 import ssl
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -12,6 +13,7 @@ from qdrant_client import QdrantClient
 from qdrant_client.common.client_exceptions import ResourceExhaustedResponse
 from qdrant_client.http.exceptions import ResponseHandlingException, UnexpectedResponse
 
+from ... import disk
 from .. import access, embedded
 from ..driver import Gone
 from ..urls import Url
@@ -31,7 +33,7 @@ class Link:
             self._client = self._stack.enter_context(closing(self._server()))
         else:
             database = self._stack.enter_context(embedded.shared(path, self._start))
-            self._client, self._lock = database.client, database.lock
+            self._client, self._lock, self.terms = database.client, database.lock, database.terms
 
     def _server(self) -> QdrantClient:
         parts = urlsplit(self.url.rest)
@@ -108,14 +110,14 @@ class Link:
                 if not self.exists(collection):
                     raise
         if not self.owns(collection):
-            raise access.taken(self.url, collection)
+            raise self.url.taken(f"collection {collection!r}")
         for name, schema in {} if self.embedded else indexes.items():
             with self(collection) as client:
                 client.create_payload_index(collection, name, schema, wait=True)
 
     def size(self, collection: str) -> int | None:
         """A server does not tell."""
-        return embedded.size(self._path, "collection", collection) if self._path else None
+        return disk.size(Path(self._path, "collection", collection)) if self._path else None
 
     def close(self) -> None:
         self._stack.close()

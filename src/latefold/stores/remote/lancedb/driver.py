@@ -1,63 +1,44 @@
-"""LanceDB, in a folder. The state is the table NAME; a generation is NAME-generation and NAME-generation-fit.
+"""LanceDB's driver: `TABLE` holds the state, `TABLE-GENERATION` the rows, and the same with `-fit` the fit.
 
 Lance lets two writers insert one key twice, so writers take turns on a lock file. Readers take no lock.
 """
 
-import os
 import re
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
-from datetime import timedelta
-from functools import cached_property
 from itertools import pairwise
-from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import unquote
 
 import numpy as np
-from filelock import FileLock
+import pyarrow as pa
 
-from ...extras import require
-from . import lance_upkeep as upkeep
-from .driver import Field, Found, Gone, Has, Row, Unavailable, Where
-from .limits import cut
-from .urls import Url
-
-lancedb = require("lancedb", extra="lancedb")
-pa = require("pyarrow", extra="lancedb")
+from ... import disk
+from ..driver import Field, Found, Has, Row, Where
+from ..limits import cut
+from ..urls import Url
+from . import upkeep
+from .journal import Journal
+from .tables import MARK, Tables
 
 T = TypeVar("T")
 
-_MARK = {b"latefold": b"1"}
 _PAGE = 65_536  # keys in one step of a scan
-_ATTEMPTS = 6
-_RENAME = "choose another name with ?table="
 
 
-def connect(url: Url) -> "LanceDriver":
-    return LanceDriver(url)
-
-
-class LanceDriver:
+class Lance:
     encoding = "half"
-    shape = (16, 32, 16)
+    shape = (20, 64, 8)
     max_size = 65_536
     max_limit = 1 << 20
 
     def __init__(self, url: Url) -> None:
-        path, _, options = url.rest.partition("://")[2].partition("?")
-        if not path or "://" in path:
-            raise ValueError("a LanceDB URL names a folder on this machine, as in lancedb:///srv/vectors")
-        if options:
-            raise ValueError(f"{url.shown} is a folder, so its only options are table and timeout")
-        self.location, self._url, self._name = url.shown, url, url.table
-        self._folder = Path(os.path.abspath(os.path.expanduser(unquote(path))))
-        if self._folder.is_file():
-            raise ValueError(f"{self._folder} is a file, but LanceDB needs a folder")
-        self._tables: dict[str, Any] = {}
+        self.location, self._name, self._tables = url.shown, url.table, Tables(url)
+        self._state_journal = Journal(self._tables.folder, f"{url.table}-state")
+        self._journal = Journal(self._tables.folder, f"{url.table}-rows")
         self._last = threading.local()
         self._latest: tuple[int, tuple[int, str]] | None = None  # the state, by its table's version
+        self._state_journal.recover()
+        self._journal.recover()
 
     def state(self) -> tuple[int, str] | None:
         def read(table: Any) -> tuple[int, str]:
@@ -67,45 +48,49 @@ class LanceDriver:
                 latest = self._latest = version, (row["revision"], row["state"])
             return latest[1]
 
-        if not self._exists(self._name):
+        if not self._tables.exists(self._name):
             self._latest = None
             return None
-        return self._read(self._name, read)
+        return self._tables.use(self._name, read)
 
     def swap(self, revision: int, state: str) -> bool:
-        row = pa.table({"revision": [revision + 1], "state": [state]}, metadata=_MARK)
-        with self._lock("state"):
+        row = pa.table({"revision": [revision + 1], "state": [state]}, metadata=MARK)
+        with self._state_journal.turn():
             if (self.state() or (0,))[0] != revision:
                 return False
             if not revision:
-                self._create(self._name, row)
+                self._create(self._state_journal, self._name, row)
                 return True
-            table = self._table(self._name)
-            with upkeep.durable(self._path(self._name)):
-                table.add(row, mode="overwrite")
+            with self._state_journal.commit(self._tables.path(self._name)):
+                self._tables[self._name].add(row, mode="overwrite")
             if revision % 32 == 0:
-                upkeep.prune(table)
+                upkeep.prune(self._tables[self._name])
         return True
 
     def create(self, generation: str, size: int, fit: bytes) -> None:
-        with self._lock("rows"):
-            self._create(self._rows(generation), _schema(size).empty_table())
-            self._create(self._fit(generation), pa.table({"fit": [fit]}, metadata=_MARK))
+        with self._journal.turn():
+            self._create(self._journal, self._rows(generation), _schema(size).empty_table())
+            self._create(self._journal, self._fit(generation), pa.table({"fit": [fit]}, metadata=MARK))
+
+    def _create(self, journal: Journal, name: str, data: Any) -> None:
+        self._tables.check_free(name)
+        with journal.commit(self._tables.path(name)):
+            self._tables.create(name, data)
 
     def fit(self, generation: str) -> bytes:
-        return self._read(self._fit(generation), lambda table: table.to_arrow()["fit"][0].as_py(), generation)
+        name = self._fit(generation)
+        return self._tables.use(name, lambda table: table.to_arrow()["fit"][0].as_py(), name)
 
     def generations(self) -> list[str]:
         pattern = re.compile(f"({self._name}-([0-9a-f]{{8}})(-fit)?)\\.lance")
-        found = (pattern.fullmatch(path.name) for path in self._folder.glob("*.lance"))
-        return sorted({match[2] for match in found if match and self._ours(match[1])})
+        found = (pattern.fullmatch(path.name) for path in self._tables.folder.glob("*.lance"))
+        return sorted({match[2] for match in found if match and self._tables.is_ours(match[1])})
 
     def drop(self, generation: str) -> None:
-        with self._lock("rows"):
+        with self._journal.turn():
             # The fit goes first: its absence tells a reader why the rows are vanishing.
-            for name in filter(self._ours, (self._fit(generation), self._rows(generation))):
-                self._database.drop_table(name)
-                self._tables.pop(name, None)
+            for name in filter(self._tables.is_ours, (self._fit(generation), self._rows(generation))):
+                self._tables.drop(name)
 
     def write(self, generation: str, rows: Sequence[Row], remove: Sequence[str]) -> None:
         def commit(table: Any) -> None:
@@ -121,16 +106,19 @@ class LanceDriver:
             merge = table.merge_insert("key").when_matched_update_all().when_not_matched_insert_all()
             (merge.when_not_matched_by_source_delete(doomed) if doomed else merge).execute(data)
 
-        with self._lock("rows"), upkeep.durable(self._path(self._rows(generation))):
+        with self._journal.turn(), self._journal.commit(self._tables.path(self._rows(generation))):
             self._on_rows(generation, commit)
         if len(rows) > 1 and self._on_rows(generation, upkeep.is_overdue):
             self.tidy(generation, everything=False)
 
     def tidy(self, generation: str, *, everything: bool) -> None:
-        if everything or self._on_rows(generation, upkeep.is_due):
-            folder = self._path(self._rows(generation))
-            with self._lock("rows"):
-                self._on_rows(generation, lambda table: upkeep.tidy(table, folder, everything))
+        if not (everything or self._on_rows(generation, upkeep.is_due)):
+            return
+        with self._journal.turn():
+            if everything or self._on_rows(generation, upkeep.is_due):  # or another writer has seen to it
+                with self._journal.commit(self._tables.path(self._rows(generation))):
+                    self._on_rows(generation, lambda table: upkeep.tidy(table, everything))
+                self._on_rows(generation, upkeep.prune)
 
     def nearest(
         self, generation: str, query: np.ndarray, limit: int, where: Where | None
@@ -173,19 +161,11 @@ class LanceDriver:
         return self._on_rows(generation, lambda table: table.count_rows(_sql(where) if where else None))
 
     def size(self, generation: str) -> int:
-        def measure(name: str) -> int:
-            return sum(path.stat().st_size for path in self._path(name).rglob("*") if path.is_file())
-
-        names = self._rows(generation), self._fit(generation)
-        return self._on_rows(generation, lambda _: sum(map(measure, names)))
+        folders = map(self._tables.path, (self._rows(generation), self._fit(generation)))
+        return self._on_rows(generation, lambda _: sum(map(disk.size, folders)))
 
     def close(self) -> None:
-        self._tables.clear()
-
-    @cached_property
-    def _database(self) -> Any:
-        """Connecting makes the folder, so this waits for a need."""
-        return lancedb.connect(self._folder, read_consistency_interval=timedelta(0))
+        self._tables.close()
 
     def _rows(self, generation: str) -> str:
         return f"{self._name}-{generation}"
@@ -193,57 +173,8 @@ class LanceDriver:
     def _fit(self, generation: str) -> str:
         return f"{self._name}-{generation}-fit"
 
-    def _path(self, name: str) -> Path:
-        return self._folder / f"{name}.lance"
-
-    def _exists(self, name: str) -> bool:
-        """Whether it has had a commit. A writer that was killed in its first leaves a folder with none."""
-        found = any((self._path(name) / "_versions").glob("*.manifest"))
-        if not found:
-            self._tables.pop(name, None)
-        return found
-
-    def _lock(self, what: str) -> FileLock:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        return FileLock(self._folder / f".{self._name}-{what}.lock")
-
-    def _table(self, name: str) -> Any:
-        if (table := self._tables.get(name)) is None:
-            table = self._database.open_table(name)
-            if not _MARK.items() <= (table.schema.metadata or {}).items():
-                raise _Taken(f"{self._folder} has a table {name!r} that latefold did not make: {_RENAME}")
-            self._tables[name] = table
-        return table
-
-    def _ours(self, name: str) -> bool:
-        try:
-            return self._exists(name) and self._table(name) is not None
-        except (ValueError, RuntimeError, OSError):  # another's, or being dropped
-            return False
-
-    def _create(self, name: str, data: Any) -> None:
-        if self._exists(name):
-            raise _Taken(f"{self._folder} already has a table {name!r}: {_RENAME}")
-        with upkeep.durable(self._path(name)):
-            self._tables[name] = self._database.create_table(name, data, schema=data.schema)
-
-    def _read(self, name: str, work: Callable[[Any], T], generation: str | None = None) -> T:
-        """Run `work` on a table, and again if it fails: a compaction may have removed what it was reading."""
-        for attempt in range(_ATTEMPTS):
-            try:
-                return work(self._table(name))
-            except _Taken:
-                raise
-            except (ValueError, RuntimeError, OSError) as error:
-                self._tables.pop(name, None)
-                if generation and not self._exists(self._fit(generation)):
-                    raise Gone(generation) from None
-                failure = self._url.hide(error)
-            time.sleep(0.005 * 2**attempt)
-        raise Unavailable(f"{self.location} failed ({failure}): check its folder, then repeat the call")
-
     def _on_rows(self, generation: str, work: Callable[[Any], T]) -> T:
-        return self._read(self._rows(generation), work, generation)
+        return self._tables.use(self._rows(generation), work, self._fit(generation))
 
     def _select(self, generation: str, sql: str, fields: Sequence[Field]) -> list[Found]:
         def select(table: Any) -> Any:
@@ -255,10 +186,6 @@ class LanceDriver:
         return [(key, values) for key, *values in zip(*columns, strict=True)]
 
 
-class _Taken(ValueError):
-    pass
-
-
 def _schema(size: int) -> Any:
     columns = [
         ("key", pa.string()),
@@ -268,7 +195,7 @@ def _schema(size: int) -> Any:
     # Lance would compress long records, which saves a twentieth and makes fetching them half again as slow.
     record = pa.field("record", pa.large_binary(), metadata={"lance-encoding:compression": "none"})
     rest = [("label", pa.large_binary()), ("text", pa.large_binary())]
-    return pa.schema([*columns, record, *rest], metadata=_MARK)
+    return pa.schema([*columns, record, *rest], metadata=MARK)
 
 
 def _arrow(rows: Sequence[Row]) -> Any:

@@ -1,0 +1,96 @@
+"""The tables that latefold made in one folder: opened once, and read again if a writer got in the way."""
+
+import os
+import time
+from collections.abc import Callable
+from datetime import timedelta
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import unquote
+
+import lancedb
+
+from ..driver import Gone, Unavailable
+from ..urls import NameTaken, Url
+
+T = TypeVar("T")
+
+MARK = {b"latefold": b"1"}
+_ATTEMPTS = 6
+_FAILURES = ValueError, RuntimeError, OSError
+
+
+class Tables:
+    def __init__(self, url: Url) -> None:
+        path, _, options = url.rest.partition("://")[2].partition("?")
+        if not path or "://" in path:
+            raise ValueError("a LanceDB URL names a folder on this machine, as in lancedb:///srv/vectors")
+        if options:
+            raise ValueError(f"{url.shown} is a folder, so its only options are table and timeout")
+        self.folder = Path(os.path.abspath(os.path.expanduser(unquote(path))))
+        if self.folder.is_file():
+            raise ValueError(f"{self.folder} is a file, but LanceDB needs a folder")
+        self._url = url
+        self._open: dict[str, Any] = {}
+
+    @cached_property
+    def _database(self) -> Any:
+        """Connecting makes the folder, so this waits for a need."""
+        return lancedb.connect(self.folder, read_consistency_interval=timedelta(0))
+
+    def path(self, name: str) -> Path:
+        return self.folder / f"{name}.lance"
+
+    def exists(self, name: str) -> bool:
+        """Whether it has had a commit. A writer that was killed in its first leaves a folder with none."""
+        found = any((self.path(name) / "_versions").glob("*.manifest"))
+        if not found:
+            self._open.pop(name, None)
+        return found
+
+    def is_ours(self, name: str) -> bool:
+        try:
+            return self.exists(name) and self[name] is not None
+        except _FAILURES:  # another's, or being dropped
+            return False
+
+    def __getitem__(self, name: str) -> Any:
+        if (table := self._open.get(name)) is None:
+            table = self._database.open_table(name)
+            if not MARK.items() <= (table.schema.metadata or {}).items():
+                raise self._url.taken(f"table {name!r}")
+            self._open[name] = table
+        return table
+
+    def check_free(self, name: str) -> None:
+        if self.exists(name):
+            raise self._url.taken(f"table {name!r}")
+
+    def create(self, name: str, data: Any) -> None:
+        self._open[name] = self._database.create_table(name, data, schema=data.schema)
+
+    def drop(self, name: str) -> None:
+        self._database.drop_table(name)
+        self._open.pop(name, None)
+
+    def use(self, name: str, work: Callable[[Any], T], witness: str | None = None) -> T:
+        """Run `work` on a table, and again if it fails: a compaction may have removed what it was reading.
+
+        `witness` is a table that is dropped just before this one.
+        """
+        for attempt in range(_ATTEMPTS):
+            try:
+                return work(self[name])
+            except NameTaken:
+                raise
+            except _FAILURES as error:
+                self._open.pop(name, None)
+                if witness and not self.exists(witness):
+                    raise Gone(name) from None
+                failure = self._url.hide(error)
+            time.sleep(0.005 * 2**attempt)
+        raise Unavailable(f"{self._url.shown} failed ({failure}): check its folder, then repeat the call")
+
+    def close(self) -> None:
+        self._open.clear()
