@@ -19,7 +19,6 @@ and may end in:
 """
 
 import argparse
-import csv
 import gzip
 import hashlib
 import json
@@ -30,6 +29,8 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
+
+from latefold.readers.qrels import read_qrels
 
 from .collection import CACHE, Collection, Qrels, cached, split
 
@@ -94,12 +95,8 @@ def _jsonl(folder: Path, kind: str) -> Path:
 
 
 def _qrels(folder: Path) -> Qrels:
-    qrels: Qrels = {}
-    for file in folder.glob("qrels/test.tsv"):
-        for row in csv.reader(file.read_text(encoding="utf-8-sig").splitlines(), delimiter="\t"):
-            if len(row) == 3 and row[2].strip().lstrip("-").isdigit():  # not the header or an empty row
-                qrels.setdefault(row[0], {})[row[1]] = int(row[2])
-    return qrels
+    file = folder / "qrels" / "test.tsv"
+    return read_qrels(file) if file.exists() else {}
 
 
 def _texts(folder: Path) -> tuple[dict[str, str], dict[str, str]]:

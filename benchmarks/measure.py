@@ -1,20 +1,29 @@
 """What the benchmarks have in common: a timer, shortlist depth, and Markdown tables."""
 
-import time
 from collections.abc import Callable, Iterable
+from time import perf_counter
 
 import numpy as np
 
 
-def seconds(run: Callable[[], object], budget: float = 1.0) -> float:
-    """The fastest of the runs that fit in about `budget` seconds, after one to warm up."""
+def _timed(run: Callable[[], object]) -> float:
+    start = perf_counter()
     run()
-    times, stop = [], time.perf_counter() + budget
-    while not times or time.perf_counter() < stop:
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
+    return perf_counter() - start
+
+
+def fastest(run: Callable[[], object], budget: float, first: float, most: float = 5) -> float:
+    """The shortest of a run that took `first` and those that fit in `budget` seconds, up to `most` in all."""
+    times = [first]
+    while len(times) < most and sum(times) + min(times) < budget:
+        times.append(_timed(run))
     return min(times)
+
+
+def seconds(run: Callable[[], object], budget: float = 1.0) -> float:
+    """The same, after a run to warm up."""
+    run()
+    return fastest(run, budget, _timed(run), most=1000)
 
 
 def candidates_needed(estimates: np.ndarray, exact: np.ndarray, share: float = 0.95, k: int = 10) -> int:

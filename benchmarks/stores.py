@@ -7,7 +7,7 @@ the database, and a NumPy rerank. Each rival's shortlist is lengthened until it 
 Then the systems take turns, ten queries each, one at a time and on one thread of ours; the database has the
 same threads for all. Builds are kept, so only the first run is slow.
 
-With `--singly` there are no rivals: documents arrive one at a time into an empty index, and recall is measured.
+With `--singly` there are no rivals, and documents arrive one at a time into an empty index.
 
 To add a store, write `benchmarks/recipes/<store>.py` with:
 - `serve(folder)`: a context manager that gives the URL of a private database kept in `folder`;

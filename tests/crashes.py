@@ -1,18 +1,21 @@
 """Interrupt a writer at seeded moments, and check what survives: `python tests/crashes.py HOW COUNT`.
 
 HOW is kill (at a line of the store's code), timer (at a time, so also inside SQLite and the kernel),
-interrupt (Ctrl-C at a line, after which the same Index goes on) or full (files cannot grow past a size).
+interrupt (Ctrl-C at a line, after which the same Index goes on), limit (files cannot grow past a size) or
+full (a small file system of its own fills up: run it under `unshare --map-root-user --mount`).
 Each writer is a fork of this process, which has loaded the kernels once.
 """
 
 import os
 import resource
 import signal
+import subprocess
 import sys
 import tempfile
 import time
 import traceback
 from collections import Counter
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
@@ -84,10 +87,28 @@ def interrupt():
     raise KeyboardInterrupt
 
 
+def resize(folder, size):
+    subprocess.run(["mount", "-t", "tmpfs", "-o", f"remount,size={size}", "tmpfs", folder], check=True)
+
+
+@contextmanager
+def place(how):
+    with tempfile.TemporaryDirectory() as folder:
+        if how == "full":
+            subprocess.run(["mount", "-t", "tmpfs", "tmpfs", folder], check=True)
+        try:
+            yield folder
+        finally:
+            if how == "full":
+                subprocess.run(["umount", "--lazy", folder], check=True)
+
+
 def write(folder, how, moment, acknowledge):
     if how == "timer":
         signal.setitimer(signal.ITIMER_REAL, moment)  # its default action ends the process at once
     elif how == "full":
+        resize(folder, moment)
+    elif how == "limit":
         resource.setrlimit(resource.RLIMIT_FSIZE, (moment, resource.RLIM_INFINITY))
     else:
         at_line(moment, interrupt if how == "interrupt" else lambda: os.kill(os.getpid(), signal.SIGKILL))
@@ -98,9 +119,11 @@ def write(folder, how, moment, acknowledge):
             perform(index, *step)
             done += acknowledge()
     except (KeyboardInterrupt, OSError):
-        if how not in ("interrupt", "full"):
+        if how not in ("interrupt", "limit", "full"):
             raise
     resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    if how == "full":
+        resize(folder, 1 << 26)
     if index is not None and done < len(STEPS):  # the same object must still be right, and still write
         assert contents(index) in STATES[done : done + 2]
         perform(index, *STEPS[done])
@@ -108,7 +131,7 @@ def write(folder, how, moment, acknowledge):
 
 
 def trial(how, moment):
-    with tempfile.TemporaryDirectory() as folder:
+    with place(how) as folder:
         reading, writing = os.pipe()
         if not (child := os.fork()):
             try:
@@ -148,7 +171,11 @@ def main(how, trials):
     undisturbed()
     lines = next(counter)
     shares = np.random.default_rng(1).random(trials)
-    moments = {"timer": shares * seconds + 1e-4, "full": (1000 * 400**shares).astype(int)}
+    moments = {
+        "timer": shares * seconds + 1e-4,
+        "limit": (1000 * 400**shares).astype(int),
+        "full": (4096 + 1_600_000 * shares).astype(int),
+    }
     during = Counter(trial(how, moment) for moment in moments.get(how, (shares * lines).astype(int)).tolist())
     print(f"{trials} survived: {dict(during)}")
 

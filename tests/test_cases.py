@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 import tracemalloc
 
 import numpy as np
@@ -56,10 +57,10 @@ def test_a_document_with_no_tokens_is_not_dropped_from_a_batch():
 
 def test_single_deletes_rewrite_nothing_in_a_large_index(monkeypatch):
     index, written = Index(encoder=Encoder(2, size=8)), []
-    index.add(oracle.names(20_000), np.random.default_rng(0).standard_normal((20_000, 1, 2)))
+    index.add(oracle.names(100_000), np.random.default_rng(0).standard_normal((100_000, 1, 2)))
     monkeypatch.setattr(bundle.Writer, "write", lambda _, data: written.append(data))
     assert sum(index.delete([id]) for id in IDS) == 300
-    assert len(index) == 19_700 and not written
+    assert len(index) == 99_700 and not written
 
 
 def test_no_file_changes_once_it_is_written(tmp_path):
@@ -106,6 +107,28 @@ def test_a_stream_is_indexed_and_searched_in_bounded_memory(tmp_path, monkeypatc
             assert (best(index, query).id, len(index)) == ("first", 2001)
 
     assert size > 60e6 and adding < size / 4 and peak_bytes(search) < size / 20
+
+
+SEARCHES_ONCE = """
+import sys, numpy, latefold
+def private():
+    return next(1024 * int(line.split()[1]) for line in open("/proc/self/status") if "RssAnon" in line)
+query, before = numpy.ones((8, 128)), private()
+with latefold.Index(sys.argv[1]) as index:
+    assert len(index.search(query)) == 10
+    print(index.info()["bytes"], private() - before)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_searching_a_gigabyte_takes_little_private_memory():
+    pages = oracle.random_sets(0, [1000] * 20, 128)
+    with tempfile.TemporaryDirectory() as folder:
+        with Index(folder, token_bits=32, encoder=Encoder(128, size=256)) as index:
+            index.add(oracle.names(2000), pages * 100)
+            index.search(pages[0][:8])  # so that the kernels are compiled
+        size, used = map(int, subprocess.check_output([sys.executable, "-c", SEARCHES_ONCE, folder]).split())
+    assert size > 1e9 and used < 0.15 * size
 
 
 @pytest.mark.parametrize("bits", [32, 16, 8, 4, 2, 1])

@@ -4,12 +4,14 @@ import re
 import tomllib
 from pathlib import Path
 
+import numpy as np
+import page_models
 import pytest
+from pdfs import write_pdf
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-# These need a server, a checkpoint or data that their own tests set up.
-ELSEWHERE = {"stores.md", "server.md", "images.md", "own-index.md", "evaluation.md"}
+ELSEWHERE = {"own-index.md", "evaluation.md"}  # their own tests run them, and check what they print
 
 
 def examples(page):
@@ -17,11 +19,25 @@ def examples(page):
     return [] if page.name in ELSEWHERE else [block for block in blocks if "from pylate" not in block]
 
 
+def stand_ins(page, request):
+    """What a page leaves to its reader: names to define, and strings to replace."""
+    if page.name == "stores.md":
+        url = request.getfixturevalue("postgres").url
+        names = {"ids": ["a"], "documents": [np.eye(8)], "dicts": [{"tenant": "acme"}], "query": np.eye(8)}
+        return names, {"postgresql://app@db.example.org/shop?": f"{url}&"}
+    if page.name == "images.md":
+        write_pdf(Path("annual-report.pdf"), "Revenue rose in 2023.")
+        return {}, {"vidore/colpali-v1.3-hf": str(page_models.colpali(Path("model").resolve()))}
+    return {"vectors": np.eye(8)} if page.name == "server.md" else {}, {}
+
+
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
-def test_examples_run_in_order(page, tmp_path, monkeypatch):
+def test_examples_run_in_order(page, request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = {}
+    names, replacements = stand_ins(page, request)
     for block in examples(page):
+        for printed, real in replacements.items():
+            block = block.replace(printed, real)
         exec(compile(block, page.name, "exec"), names)
 
 

@@ -61,9 +61,14 @@ def index(tmp_path):
         yield opened
 
 
-@pytest.mark.parametrize("how", ["kill", "timer", "interrupt", "full"])
+@pytest.mark.parametrize("how", ["kill", "timer", "interrupt", "limit", "full"])
 def test_an_interrupted_writer_loses_nothing(how):
     script = [sys.executable, Path(__file__).with_name("crashes.py"), how, "12"]
+    if how == "full":
+        alone = ["unshare", "--map-root-user", "--mount"]
+        if not shutil.which("unshare") or subprocess.run([*alone, "true"]).returncode:
+            pytest.skip("needs a mount namespace of its own")
+        script = [*alone, *script]
     done = subprocess.run(script, capture_output=True, text=True, timeout=600)
     assert done.stdout.startswith("12 survived") and "add" in done.stdout, done.stderr
 

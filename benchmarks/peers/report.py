@@ -1,7 +1,9 @@
 """Results as Markdown: the ratios, each system's best, what builds cost, and every point."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from itertools import starmap
 
+from ..measure import table
 from .systems import TARGET, K
 
 METHOD = f"""\
@@ -74,15 +76,6 @@ def ratios(systems: dict) -> Iterator[tuple[str, str, str, str]]:
     )
 
 
-def table(title: str, header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
-    lines = [" | ".join(map(str, row)) for row in rows]
-    if not lines:
-        return ""
-    header = list(header)
-    lines = [" | ".join(header), " | ".join("---" for _ in header), *lines]
-    return f"## {title}\n\n" + "".join(f"| {line} |\n" for line in lines) + "\n"
-
-
 def megabytes(count: int) -> str:
     return f"{count / 1e6:,.0f} MB"
 
@@ -124,21 +117,20 @@ def markdown(results: dict) -> str:
         "Versions",
     )
     closest = [(s, best(s) or max(s["points"], key=lambda point: point["recall"])) for s in systems]
-    return (
+    heading = (
         f"# {data['name']}: latefold and its peers\n\n"
         f"{data['documents']:,} documents, {data['tokens']:,} tokens, {data['queries']:,} queries. "
-        f"Threads for each system: {results['threads']}. {results['machine']}.\n\n"
-        f"{METHOD}\n\n"
-        + table(
-            f"Ratios at recall@{K} of {TARGET}",
-            ("Comparison", "latefold", "Other", "Ratio"),
-            ratios(results["systems"]),
-        )
-        + table(
+        f"Threads for each system: {results['threads']}. {results['machine']}.\n\n{METHOD}\n"
+    )
+    compared = ("Comparison", "latefold", "Other", "Ratio")
+    tables = [
+        (f"Ratios at recall@{K} of {TARGET}", compared, list(ratios(results["systems"]))),
+        (
             f"Fastest setting that reaches {TARGET}, or else the nearest",
             points,
-            (point_row(*pair) for pair in closest),
-        )
-        + table("Builds and memory", costs, map(cost_row, systems))
-        + table("Every setting", points, (point_row(s, point) for s in systems for point in s["points"]))
-    ).rstrip() + "\n"
+            list(starmap(point_row, closest)),
+        ),
+        ("Builds and memory", costs, list(map(cost_row, systems))),
+        ("Every setting", points, [point_row(s, point) for s in systems for point in s["points"]]),
+    ]
+    return "\n".join([heading, *(table(*each) for each in tables if each[2])])

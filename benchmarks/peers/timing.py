@@ -1,23 +1,12 @@
 """Times one setting, one query at a time and in batch, by the same rules for every system."""
 
-from collections.abc import Callable
 from time import perf_counter, process_time
 
 from ..collection import Collection
+from ..measure import fastest
 from .systems import K, Setting
 
 FEWEST_QUERIES = 5
-MOST_PASSES = 5
-
-
-def fastest(run: Callable[[], object], seconds: float, first: float) -> float:
-    """The shortest of a pass that took `first` and the further passes that fit in `seconds`."""
-    times = [first]
-    while len(times) < MOST_PASSES and sum(times) + min(times) < seconds:
-        start = perf_counter()
-        run()
-        times.append(perf_counter() - start)
-    return min(times)
 
 
 def measure(setting: Setting, data: Collection, seconds: float) -> dict:

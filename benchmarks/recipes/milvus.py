@@ -1,11 +1,11 @@
 """The usual recipe on Milvus: an HNSW index of floats, and float32 tokens as arrays of base64 strings."""
 
-from base64 import b64decode, b64encode
 from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 from fastembed.postprocess import Muvera
+from pybase64 import b64decode, b64encode
 from pymilvus import CollectionSchema, DataType, FieldSchema, MilvusClient
 
 from latefold.stores.remote.limits import cut

@@ -1,11 +1,11 @@
 """The usual recipe on Qdrant: float encodings, and float32 tokens in the payload as base64."""
 
-from base64 import b64decode, b64encode
 from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 from fastembed.postprocess import Muvera
+from pybase64 import b64decode, b64encode
 from qdrant_client import models
 
 from latefold.stores.remote.qdrant.link import Link

@@ -59,7 +59,7 @@ def batches(documents: Iterable[Document], dim: int | None) -> Iterator[Batch]:
         sets = token_sets(vectors, "document", dim=dim, holder=holder, names=[id] * len(vectors))
         if dim is None:
             dim, holder = sets.dim, f"document {id!r} has"
-        metadata = _json(id, document.metadata)
+        metadata = metadata_json(id, document.metadata)
         for number, (passage, tokens) in enumerate(zip(document.passages, sets.arrays, strict=True)):
             if not isinstance(passage.text, str | None):
                 raise ValueError(
@@ -96,7 +96,7 @@ def id_set(ids: Iterable[str], name: str) -> set[str]:
     return found
 
 
-def _json(id: str, metadata: Any) -> str:
+def metadata_json(id: str, metadata: Any) -> str:
     if metadata is None or (isinstance(metadata, dict) and not metadata):
         return "{}"
     try:

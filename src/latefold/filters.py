@@ -131,7 +131,8 @@ def _all(parts: list[Filter]) -> Filter:
 
 
 def _listed(operator: str, operand: Any) -> list[Any]:
-    if not isinstance(operand, list | tuple | set | frozenset | range | np.ndarray):
+    operand = operand.tolist() if isinstance(operand, np.ndarray) else operand
+    if not isinstance(operand, list | tuple | set | frozenset | range):
         raise ValueError(f"{operator} takes a list, not {operand!r:.60}")
     return list(operand)
 

@@ -79,6 +79,11 @@ class Fit:
     parts: tuple[Part, ...] = ()
     given: Encoder | None = None  # the user's own encoder, which no fit changes
 
+    @property
+    def encoder(self) -> Encoder | None:
+        """Any part's, since they differ only in their centres."""
+        return self.parts[0].encoder if self.parts else self.given
+
     @cached_property
     def centers(self) -> np.ndarray:
         return np.stack([part.center for part in self.parts])

@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Callable, Iterable
-from numbers import Integral, Real
 from typing import Any, Self
 
 from . import filters
+from .arguments import check_count, check_recall
 from .batches import batches, check_id, id_set
 from .codecs.encodings import KINDS
 from .codecs.tokens import TOKEN_BITS
@@ -54,7 +54,7 @@ class Index:
             raise ValueError(f"encoder is a {type(encoder).__name__}, but must be a latefold.Encoder")
         if location == "":
             raise ValueError("the location is empty: give a folder, or None for an index in memory")
-        threads = None if threads is None else _count("threads", threads)
+        threads = None if threads is None else check_count("threads", threads)
         if device is not None and "://" in str(location):
             raise ValueError("an index in a database is searched there: leave device out, or give a folder")
         self._device = None if device is None else open_device(device)
@@ -137,14 +137,14 @@ class Index:
     def explain(self, query: Any, id: str, *, passage: int | None = None) -> list[Match]:
         """Each query token's best token in a document's best passage, or the given one, and its share."""
         (tokens,) = self._queries(token_sets, [query], [None]).arrays
+        if passage is not None:
+            if (stored := self.store.tokens(check_id(id), check_count("passage", passage, least=0))) is None:
+                raise ValueError(f"there is no document {id!r} with a passage {passage} in this index")
+            return align(tokens, stored)
         if (document := self.get(id)) is None:
             raise ValueError(f"there is no document {id!r} in this index")
         sets = [each.vectors for each in document.passages]
-        if passage is None:
-            passage = int(maxsim(tokens, sets).argmax())
-        elif passage not in range(len(sets)):
-            raise ValueError(f"document {id!r} has passages 0 to {len(sets) - 1}, and no passage {passage!r}")
-        return align(tokens, sets[passage])
+        return align(tokens, sets[maxsim(tokens, sets).argmax()])
 
     def _queries(
         self, door: Callable[..., Any], queries: Iterable[Any], names: list[None] | None
@@ -213,12 +213,6 @@ def _filter(where: Where) -> filters.Filter | None:
     return None if where is None else filters.parse(where)
 
 
-def _count(name: str, value: Any) -> int:
-    if not isinstance(value, int | Integral) or value < 1:
-        raise ValueError(f"{name} is {value!r}, but must be a whole number of at least 1")
-    return int(value)
-
-
 def _texts(texts: Iterable[str], count: int) -> list[str]:
     if isinstance(texts, str) or len(listed := list(texts)) != count:
         raise ValueError(f"texts must be a list with one string for each of the {count} queries")
@@ -231,12 +225,10 @@ def _texts(texts: Iterable[str], count: int) -> list[str]:
 def _search(
     k: int, recall: float, where: Where, subset: Iterable[str] | None, candidates: int | None
 ) -> Search:
-    if not isinstance(recall, float | Real) or not 0 < recall <= 1:
-        raise ValueError(f"recall is {recall!r}, but must be above 0 and at most 1")
     return Search(
-        _count("k", k),
-        float(recall),
+        check_count("k", k),
+        check_recall(recall),
         _filter(where),
         None if subset is None else id_set(subset, "subset"),
-        None if candidates is None else _count("candidates", candidates),
+        None if candidates is None else check_count("candidates", candidates),
     )

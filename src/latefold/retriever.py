@@ -1,29 +1,22 @@
 """An index and the model that fills it: text or pages in, ranked hits out."""
 
 import functools
-import json
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from . import models, pooling
-from .extras import require
+from . import intake, models, pooling
 from .index import Index
-from .passages import is_blank
-from .previews import Preview, digest
+from .passages import check_text
+from .previews import Preview
 from .readers import images, locate
-from .records import Document, Hit, Metadata, Passage
+from .records import Document, Hit, Metadata
 from .tokens import aligned
-
-# Text is encoded this many characters at a time: enough to sort into even batches, in bounded memory.
-_BUFFER = 500_000
-
-_Row = tuple[str, str, Metadata]
 
 
 class Alignment(NamedTuple):
@@ -56,7 +49,8 @@ class Retriever:
     ) -> None:
         if pool not in (None, *pooling.FACTORS):
             raise ValueError(f"pool is {pool!r}, but must be 1, 2 or 3")
-        self.index, self._pool = Index(location, **options), pool and int(pool)
+        self._pool = pool and int(pool)
+        self.index = Index(location, **options)
         self._name = None if model is None else os.fspath(model)
         self._loaded: models.TextModel | models.ImageModel | None = None
         self._loading = threading.Lock()
@@ -95,34 +89,20 @@ class Retriever:
         texts: Iterable[str],
         *,
         metadata: Iterable[Metadata | None] | None = None,
-        progress: Callable[[int], None] | None = None,
+        progress: intake.Progress = None,
     ) -> int:
         """Add or replace documents, all or none, and return how many were new or changed.
 
         `progress` is called with the number of characters dealt with since its last call.
         """
-        rows = self._changed(aligned(ids, texts=texts, metadata=metadata), progress)
-        first = next(rows, None)
-        if first is None:
+        rows = intake.changed_texts(self.index, aligned(ids, texts=texts, metadata=metadata), progress)
+        if (first := next(rows, None)) is None:
             return 0
         model = models.for_text(self.load_model())
         if self._pool not in (None, 1):
             raise ValueError(f"pool is for pages, and {model.name!r} reads text: leave it out")
         self._bind(model.settings)
-        count = 0
-
-        def documents() -> Iterator[Document]:
-            nonlocal count
-            for batch in batched(chain([first], rows), _BUFFER):
-                split = [model.split(text) for _, text, _ in batch]
-                flat = list(chain.from_iterable(split))
-                passages = map(Passage, model.documents(flat, progress), flat)
-                for (id, _, fields), parts in zip(batch, split, strict=True):
-                    yield Document(id, list(islice(passages, len(parts))), fields)
-                count += len(batch)
-
-        self.index.put(documents())
-        return count
+        return self._put(intake.encode_texts(model, chain([first], rows), progress))
 
     def add_pages(
         self,
@@ -131,38 +111,22 @@ class Retriever:
         *,
         texts: Iterable[str | None] | None = None,
         metadata: Iterable[Metadata | None] | None = None,
-        progress: Callable[[int], None] | None = None,
+        progress: intake.Progress = None,
     ) -> int:
         """`add`, for Pillow images and an image model. `texts` serve hybrid search and come back with hits.
 
         `progress` is called with the number of pages dealt with since its last call.
         """
-        rows = self._changed_pages(aligned(ids, pages=pages, texts=texts, metadata=metadata), progress)
-        first = next(rows, None)
-        if first is None:
+        given = aligned(ids, pages=pages, texts=texts, metadata=metadata)
+        rows = intake.changed_pages(self.index, given, progress)
+        if (first := next(rows, None)) is None:
             return 0
         if not isinstance(model := self.load_model(), models.ImageModel):
             raise ValueError(f"{model.name!r} reads text, not pages: use an image model, in a new index")
         factor = self._bind({**model.settings, "pool": self._pool or 1}).get("pool", 1)
         if self._pool not in (None, factor):
             raise ValueError(f"this index was built with pool {factor}, not {self._pool}; leave pool out")
-        count, rows = 0, chain([first], rows)
-
-        def documents() -> Iterator[Document]:
-            nonlocal count
-            while batch := list(islice(rows, model.batch_size)):
-                encoded = model.pages([page for _, page, _, _ in batch])
-                for (id, page, text, fields), (vectors, grid) in zip(batch, encoded, strict=True):
-                    pooled, homes = pooling.pool(vectors, factor)
-                    yield Document(
-                        id, [Passage(pooled, text, Preview.make(page, homes[grid]).pack())], fields
-                    )
-                count += len(batch)
-                if progress:
-                    progress(len(batch))
-
-        self.index.put(documents())
-        return count
+        return self._put(intake.encode_pages(model, chain([first], rows), factor, progress))
 
     def add_file(self, path: str | os.PathLike[str]) -> int:
         """`add_pages` for a PDF or a picture, under the command line's ids. Pages that it has lost go."""
@@ -178,7 +142,7 @@ class Retriever:
 
         `hybrid` also ranks by the query's words (BM25). A score then comes from the two ranks, not MaxSim.
         """
-        _check_text(query, "the query")
+        check_text(query, "the query")
         if hybrid:
             options["text"] = query
         return self.index.search(self._encoded(query), k, **options)
@@ -198,14 +162,14 @@ class Retriever:
             raise ValueError("queries is one string; pass a list of strings, or call search")
         texts = list(queries)
         for position, text in enumerate(texts):
-            _check_text(text, f"query {position}")
+            check_text(text, f"query {position}")
         if hybrid:
             options["texts"] = texts
         return self.index.search_many(self.load_model().queries(texts), k, **options)
 
     def explain(self, query: str, hits: Iterable[Hit]) -> list[list[Alignment]]:
         """Why each hit scored as it did: one `Alignment` for each query token, with shares that sum to 1."""
-        _check_text(query, "the query")
+        check_text(query, "the query")
         model = self.load_model()
         vectors, query_spans = self._encoded(query), model.spans(query, "query")
 
@@ -222,7 +186,7 @@ class Retriever:
 
     def heatmaps(self, query: str, hits: Iterable[Hit]) -> list[np.ndarray | None]:
         """Where each page answers the query: (rows, columns) of 0 to 1 over its thumbnail. None for text."""
-        _check_text(query, "the query")
+        check_text(query, "the query")
 
         @functools.cache
         def words() -> np.ndarray:
@@ -271,67 +235,17 @@ class Retriever:
         self.load_model()  # checks again: another process may have bound its model first
         return bound
 
-    def _held(self, rows: Iterable[Any]) -> Iterator[tuple[Any, ...]]:
-        """Each (id, ..., metadata) row, followed by the stored document if it has the same metadata."""
-        seen: set[str] = set()
-        for id, *content, metadata in rows:
-            stored = self.index.get(id, vectors=False)  # also checks the id
-            if id in seen:
-                raise ValueError(f"the id {id!r} is given twice in one call")
-            seen.add(id)
-            fields = {} if metadata is None else metadata
-            yield id, *content, fields, stored if stored and _same(stored.metadata, fields) else None
+    def _put(self, documents: Iterable[Document]) -> int:
+        count = 0
 
-    def _changed(self, rows: Iterable[Any], progress: Callable[[int], None] | None) -> Iterator[_Row]:
-        """Check each row, and drop those that the index holds already."""
-        for id, text, fields, stored in self._held(rows):
-            _check_text(text, f"document {id!r}")
-            if stored is None or stored.text != text:
-                yield id, text, fields
-            elif progress:
-                progress(len(text))
+        def counted() -> Iterator[Document]:
+            nonlocal count
+            for document in documents:
+                count += 1
+                yield document
 
-    def _changed_pages(self, rows: Iterable[Any], progress: Callable[[int], None] | None) -> Iterator[Any]:
-        for id, picture, text, fields, stored in self._held(rows):
-            if not isinstance(picture, require("PIL.Image", extra="images").Image) or 0 in picture.size:
-                raise ValueError(f"page {id!r} is {picture!r:.60}: give a Pillow image, or call add_file")
-            page, preview = images.flatten(picture), Preview.of(stored)
-            text = None if isinstance(text, str) and is_blank(text) else text
-            if preview is None or stored.text != text or preview.digest != digest(page):
-                yield id, page, text, fields
-            elif progress:
-                progress(1)
-
-
-def batched(rows: Iterable[_Row], characters: int) -> Iterator[list[_Row]]:
-    """Group (id, text, metadata) rows into lists that hold about this much text."""
-    batch, size = [], 0
-    for row in rows:
-        batch.append(row)
-        size += len(row[1]) + 50  # even the shortest text costs a few vectors
-        if size >= characters:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
-
-
-def _same(stored: Metadata, given: Metadata) -> bool:
-    def spell(metadata: Metadata) -> str:
-        return json.dumps(metadata, sort_keys=True, default=repr)
-
-    return stored == given and spell(stored) == spell(given)  # to Python alone, 1 equals True
-
-
-def _check_text(text: object, item: str) -> None:
-    if not isinstance(text, str):
-        raise ValueError(f"{item} is {type(text).__name__}, not a string")
-    if is_blank(text):
-        raise ValueError(f"{item} is empty")
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        raise ValueError(f"{item} has invalid Unicode at character {error.start}") from error
+        self.index.put(counted())
+        return count
 
 
 def _mismatch(stored: dict[str, Any], name: str) -> ValueError:

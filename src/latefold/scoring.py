@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .arguments import check_count
 from .gpu import open_device
 from .kernels import sets
 from .kernels.jit import spread
@@ -55,8 +56,7 @@ def chamfer(query: Any, documents: Iterable[Any], *, threads: int | None = None,
 
 def rerank(query: Any, documents: Iterable[Any], k: int | None = None) -> list[tuple[int, float]]:
     """The best k of a shortlist (all of it by default), as (position in `documents`, MaxSim), best first."""
-    if k is not None and k < 1:
-        raise ValueError(f"k is {k}, but must be at least 1")
+    k = None if k is None else check_count("k", k)
     scores = maxsim(query, documents)
     return [(int(i), float(scores[i])) for i in np.argsort(-scores, kind="stable")[:k]]
 

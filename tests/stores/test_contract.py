@@ -170,6 +170,9 @@ def test_a_document_is_found_once_by_its_best_passage(location):
         best, other = index.search(sets[2])
         assert (best.id, best.passage, best.text, other.id, other.text) == ("long", 2, "c", "short", None)
         assert [passage.text for passage in index.get("long").passages] == ["a", "", "c", None]
+        assert index.explain(sets[2], "long", passage=2) == index.explain(sets[2], "long")
+        with pytest.raises(ValueError, match="'long' with a passage 4"):
+            index.explain(sets[2], "long", passage=4)
         index.put([Document("long", long.passages[:2])])
         assert index.info()["passages"] == 3 and index.search(sets[2])[0].score < 4
         assert index.delete(["long"]) == 1 and index.info()["passages"] == 1

@@ -2,10 +2,11 @@
 
 import itertools
 
+import numpy as np
 import oracle
 import pytest
 
-from latefold import Index
+from latefold import Document, Index, Passage
 from latefold.stores.remote import state
 from latefold.stores.remote.driver import Unavailable
 
@@ -71,3 +72,22 @@ def test_a_write_that_lands_behind_a_refits_copy_is_made_again(url, monkeypatch)
         monkeypatch.setattr(writer.store.driver, "write", overtaken)
         writer.add(IDS[20:], SETS[20:])
         check(refitter)
+
+
+@pytest.mark.parametrize("with_text", [False, True])
+def test_a_replacement_cut_off_between_passages_never_mixes_versions(url, monkeypatch, with_text):
+    old, new = (
+        Document("a", [Passage(SETS[n], str(n) if with_text else None) for n in numbers])
+        for numbers in ([0, 1, 2], [3, 4, 5])
+    )
+    with Index(url, token_bits=32) as index:
+        index.put([old])
+        with monkeypatch.context() as patch:
+            write = index.store.driver.write
+            patch.setattr(index.store.driver, "write", lambda name, rows, _: write(name, rows[:1], []))
+            index.put([new])
+        np.testing.assert_allclose(index.get("a").vectors, np.concatenate(SETS[:2]), atol=1e-6)
+        with pytest.raises(ValueError, match="with a passage 2"):
+            index.explain(SETS[0], "a", passage=2)
+        index.put([new])
+        np.testing.assert_allclose(index.get("a").vectors, new.vectors, atol=1e-6)

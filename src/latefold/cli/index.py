@@ -60,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _add(retriever: "Retriever", survey: Survey, progress: Progress) -> int:
-    from ..retriever import batched
+    from ..intake import batched
 
     if survey.pages:
         return pages.add(retriever, survey.records(), progress)

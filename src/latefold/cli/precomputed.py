@@ -62,6 +62,8 @@ def admit(retriever: "Retriever", widths: dict[Path, int], *, model: str | None,
 
 def add(index: "Index", documents: Iterable[Document], progress: Callable[[int], None]) -> int:
     """Add or replace one file's documents, and return how many were new or changed."""
+    from ..intake import held
+
     written = 0
 
     def changed() -> Iterator[Document]:
@@ -69,8 +71,8 @@ def add(index: "Index", documents: Iterable[Document], progress: Callable[[int],
         for document in documents:
             for passage in document.passages:
                 progress(len(passage.vectors))
-                stored = index.get(document.id, vectors=False)
-                if stored is None or (stored.text, stored.metadata) != (document.text, document.metadata):
+                stored = held(index, document.id, document.metadata)
+                if stored is None or stored.text != document.text:
                     written += 1
                     yield document
 

@@ -1,6 +1,5 @@
 """What the files given to `index` hold, and how that compares with what the index holds."""
 
-import json
 import os
 from collections import Counter
 from collections.abc import Iterator
@@ -90,18 +89,14 @@ class Survey:
 
 def _checked(path: Path, documents: Iterator[tuple[str, int, Metadata]]) -> dict[str, int]:
     """Sizes by id, having refused now what the index would refuse halfway through the run."""
-    from ..batches import MAX_ID_LENGTH, MAX_METADATA_BYTES
+    from ..batches import check_id, metadata_json
 
     sizes: dict[str, int] = {}
     for id, size, metadata in documents:
         if id in sizes:
             raise ValueError(f"{path}: it holds the id {id!r} twice; give each document its own")
-        if not 1 <= len(id) <= MAX_ID_LENGTH:
-            raise ValueError(f"{path}: the id {id[:60]!r} must have 1 to {MAX_ID_LENGTH:,} characters")
-        if len(json.dumps(metadata, ensure_ascii=False).encode()) > MAX_METADATA_BYTES:
-            raise ValueError(
-                f"{path}: {id!r} has metadata past the limit of 1 MiB; leave out its largest field"
-            )
+        with readers.faults_named(path):
+            metadata_json(check_id(id), metadata)
         sizes[id] = size
     return sizes
 

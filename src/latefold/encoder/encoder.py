@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from os import PathLike
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 
 from ..gpu import open_device
 from ..kernels.fold import fold
 from ..kernels.jit import spread
+from ..npz import Arrays
 from ..tokens import TokenSets, token_sets
 from . import constructions
 from .settings import Settings
@@ -145,9 +145,9 @@ class Encoder:
     @classmethod
     def load(cls, path: str | PathLike[str]) -> "Encoder":
         try:
-            with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as arrays:
-                return cls.from_settings(Settings.from_arrays(arrays))
-        except (BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
+            with open(path, "rb") as file:
+                return cls.from_settings(Settings.from_arrays(Arrays(file)))
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise ValueError(f"{path} cannot be read as a latefold encoder: {error}") from error
 
     def __reduce__(self) -> tuple[Any, ...]:

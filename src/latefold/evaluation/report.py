@@ -8,7 +8,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..index import Index, _count
+from ..arguments import check_count
+from ..index import Index
 from ..retriever import Retriever
 from . import reference, trec
 from .judgments import Judge, Qrels
@@ -89,12 +90,12 @@ def evaluate(
     the stored tokens, unless `originals` maps every id to the vectors that were added. `drop_self` drops
     the hit whose id is the query's.
     """
-    index, k = index_of(target), _count("k", k)
+    index, k = index_of(target), check_count("k", k)
     if qrels is not None and queries is None:
         raise ValueError("judgments need the queries that they judge: give those too")
     if originals is not None:
         reference.check_originals(index, originals)
-    load = workload(target, queries, _count("probes", probes), drop_self, np.random.default_rng(seed))
+    load = workload(target, queries, check_count("probes", probes), drop_self, np.random.default_rng(seed))
     judge = None if qrels is None else Judge(qrels, load.ids, index)
 
     found, times = _timed(index, load, k, recall=recall, candidates=candidates)

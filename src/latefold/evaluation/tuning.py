@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from itertools import product
 from math import prod
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from ..arguments import check_count, check_recall
 from ..effort import GROWTH, Effort
 from ..encoder import Encoder
 from ..encoder.settings import MAX_DIRECTIONS
 from ..fitting import Shape
-from ..index import Index, _count
+from ..index import Index
 from ..records import Document, Passage
 from ..retriever import Retriever
 from ..stores import scheme
@@ -111,10 +111,9 @@ def tune(
     stop buying 1% less work. The index is refolded to it only with `apply`. Queries are as for `evaluate`,
     and `progress` hears how many shapes are done, and of how many.
     """
-    index, k, rng = index_of(target), _count("k", k), np.random.default_rng(seed)
-    if not isinstance(recall, float | Real) or not 0 < recall <= 1:
-        raise ValueError(f"recall is {recall!r}, but must be above 0 and at most 1")
-    if min(_count("sample", sample), len(index)) < 2 * k:
+    index, k, rng = index_of(target), check_count("k", k), np.random.default_rng(seed)
+    recall = check_recall(recall)
+    if min(check_count("sample", sample), len(index)) < 2 * k:
         raise ValueError(
             f"tuning for the top {k} takes {2 * k} documents or more, in the index and the sample"
         )
@@ -124,7 +123,7 @@ def tune(
     if info["encoder"] == "given":
         raise ValueError("this index keeps the encoder that it was given, so it has no shape to tune")
     shapes = _shapes(info["dim"], tuple(info["encoding_shape"]), repetitions, buckets, block)
-    load = workload(target, queries, _count("probes", probes), drop_self, rng)
+    load = workload(target, queries, check_count("probes", probes), drop_self, rng)
 
     trials: list[Trial] = []
     with Index(token_bits=info["token_bits"], encoding=info["encoding"]) as copy:
@@ -161,7 +160,7 @@ def _shapes(dim: int, current: Shape, *given: Iterable[int] | None) -> list[Shap
     for name, values in zip(near, given, strict=True):
         if values is not None:
             near[name] = [
-                _count(name, value) for value in (values if isinstance(values, Iterable) else [values])
+                check_count(name, value) for value in (values if isinstance(values, Iterable) else [values])
             ]
             if not near[name]:
                 raise ValueError(f"{name} is empty: give a value to try, or leave it out")

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ..index import Index
-from ..passages import is_blank
+from ..passages import check_text, is_blank
 from ..records import Hit
 from ..retriever import Retriever
 from ..tokens import token_sets
@@ -78,10 +78,9 @@ def _vectors(target: Index | Retriever, queries: dict[str, Any]) -> list[np.ndar
         if not isinstance(target, Retriever):
             raise ValueError("the queries are text: give a Retriever to encode them, or give token vectors")
         for id, text in texts.items():
-            if is_blank(text):
-                raise ValueError(f"query {id!r} is empty")
+            check_text(text, f"query {id!r}")
         queries = queries | dict(zip(texts, target.load_model().queries(list(texts.values())), strict=True))
-    dim = index_of(target).info()["dim"]
+    dim = index_of(target).store.dim
     checked = token_sets(
         list(queries.values()), "query", dim=dim, holder="this index holds", names=list(queries)
     )

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from zipfile import BadZipFile
 
 from . import delimited, html, jsonl, parquet, pdf, plain
 from .columns import Columns
@@ -108,5 +107,5 @@ def faults_named(path: Path) -> Iterator[None]:
         raise ValueError(f"{path}: the file's name is not UTF-8; rename it") from error
     except UnicodeDecodeError as error:
         raise ValueError(f"{path}: not UTF-8 text; save it as UTF-8") from error
-    except (ValueError, OSError, EOFError, zlib.error, BadZipFile) as error:
+    except (ValueError, OSError, EOFError, zlib.error) as error:
         raise ValueError(f"{path}: {getattr(error, 'strerror', None) or error}") from error

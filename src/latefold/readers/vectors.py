@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from hashlib import blake2b
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 from ..records import Document, Passage
 from . import faults_named, parquet, sourced
@@ -16,11 +15,10 @@ from .record import Record
 @contextmanager
 def read_vectors(path: Path) -> Iterator[Mapping[str, Any]]:
     """The arrays of an .npz by name, each read when it is asked for."""
-    try:
-        with _arrays(path) as arrays:
-            yield arrays
-    except BadZipFile as error:
-        raise ValueError(f"{path}: {error}") from error
+    from ..npz import Arrays
+
+    with path.open("rb") as file:
+        yield Arrays(file, f"{path}: ")
 
 
 def holds_vectors(path: Path, columns: Columns) -> bool:
@@ -55,38 +53,20 @@ def read_documents(path: Path, columns: Columns) -> Iterator[Document]:
             yield Document(id, [Passage(tokens, text or None)], metadata)
 
 
-@contextmanager
-def _arrays(path: Path) -> Iterator[Mapping[str, Any]]:
-    from numpy.lib.npyio import NpzFile
-
-    try:
-        with path.open("rb") as file, NpzFile(file) as arrays:
-            yield arrays
-    except BadZipFile as error:
-        raise BadZipFile("not a whole .npz file; write it with numpy.savez") from error
-
-
 def _npz(path: Path) -> Iterator[tuple[Record, Any]]:
-    with _arrays(path) as arrays:
+    from ..npz import Arrays
+
+    with path.open("rb") as file:
+        arrays = Arrays(file)
         ids = next((name for name in ("ids", "document_ids") if name in arrays), None)
         packed = next((name for name in ("vectors", "tokens", "embeddings") if name in arrays), None)
         if ids and packed:
-            pairs = _unpacked(_load(arrays, ids), _load(arrays, packed), arrays)
+            pairs = _unpacked(arrays[ids], arrays[packed], arrays)
         elif packed and len(arrays) == 1:
             raise ValueError(f"it has {packed!r} but no 'ids' to say whose they are")
         else:
-            pairs = ((id, _load(arrays, id)) for id in arrays)
+            pairs = iter(arrays.items())
         yield from ((Record(id, "", {}), tokens) for id, tokens in pairs)
-
-
-def _load(arrays: Mapping[str, Any], name: str) -> Any:
-    try:
-        return arrays[name]
-    except ValueError as error:
-        raise ValueError(
-            f"{name!r} is damaged, or holds Python objects, which are unsafe to load; "
-            "save plain arrays of numbers or of strings"
-        ) from error
 
 
 def _unpacked(ids: Any, tokens: Any, arrays: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -95,7 +75,7 @@ def _unpacked(ids: Any, tokens: Any, arrays: Mapping[str, Any]) -> Iterator[tupl
 
     if ids.ndim != 1 or ids.dtype.kind not in "USiu":
         raise ValueError("its ids must be a list of strings or of whole numbers")
-    lengths = _load(arrays, "lengths") if "lengths" in arrays else None
+    lengths = arrays.get("lengths")
     if tokens.ndim == 3:
         if len(tokens) != len(ids):
             raise ValueError(f"it has {len(ids):,} ids, but vectors for {len(tokens):,} documents")
@@ -105,7 +85,7 @@ def _unpacked(ids: Any, tokens: Any, arrays: Mapping[str, Any]) -> Iterator[tupl
                 raise ValueError(f"'lengths' must give each id a count from 0 to {tokens.shape[1]:,}")
             sets = [each[:length] for each, length in zip(sets, lengths, strict=True)]
     else:
-        if "offsets" in arrays and (offsets := _load(arrays, "offsets")).ndim == 1 and not offsets[:1].any():
+        if "offsets" in arrays and (offsets := arrays["offsets"]).ndim == 1 and not offsets[:1].any():
             lengths = np.diff(offsets)
         if (
             tokens.ndim != 2

@@ -109,7 +109,7 @@ def _add_api(app: FastAPI, service: Service, metrics: Metrics) -> None:
     @app.get("/health")
     async def health() -> dict[str, Literal["ok"]]:
         """Whether the server is up and its store answers. Needs no key."""
-        await read(service.info)
+        await read(service.ping)
         return {"status": "ok"}
 
     @app.get("/metrics", name="metrics", response_class=Response)

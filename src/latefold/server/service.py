@@ -33,6 +33,10 @@ class Service:
         if dim := self._index.store.dim:
             self._index.search(np.ones((32, dim), np.float32))  # loads the kernels before a client waits
 
+    def ping(self) -> object:
+        """A read that costs the same however large the index is."""
+        return self._index.model
+
     def info(self) -> Json:
         return {
             "documents": len(self._index),

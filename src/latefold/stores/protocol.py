@@ -10,7 +10,7 @@ import numpy as np
 from ..batches import Batch
 from ..encoder import Encoder
 from ..filters import Filter
-from ..fitting import Shape
+from ..fitting import Fit, Shape
 from ..records import Document, Hit
 from ..tokens import TokenSets
 
@@ -83,6 +83,9 @@ class Store(Protocol):
 
     def get(self, id: str, vectors: bool) -> Document | None: ...
 
+    def tokens(self, id: str, passage: int) -> np.ndarray | None:
+        """Those of one passage, if it exists, without reading the rest of its document."""
+
     def ids(self, where: Filter | None) -> list[str]: ...
 
     def count(self) -> int: ...
@@ -95,6 +98,22 @@ class Store(Protocol):
     def info(self) -> dict[str, Any]: ...
 
     def close(self) -> None: ...
+
+
+def check_refoldable(fit: Fit | None) -> None:
+    if fit and fit.given:
+        raise ValueError("this index keeps the encoder that it was given: make a new one to change it")
+
+
+def describe(fit: Fit | None, encoding: str) -> dict[str, Any]:
+    """The encoder's part of `info`."""
+    encoder = fit and fit.encoder
+    return {
+        "encoder": "given" if fit and fit.given else "fitted",
+        "encoding": encoding,
+        "encoding_size": encoder and encoder.size,
+        "encoding_shape": encoder and encoder.shape,
+    }
 
 
 def check_width(sets: TokenSets, dim: int | None, item: str) -> None:

@@ -1,10 +1,24 @@
-"""When a store looks at its fit again, and when it replaces it."""
+"""When a store looks at its fit again, when it replaces it, and what if it cannot."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
 from ..codecs.encodings import EncodingCodec
 from ..fitting import MAX_PARTS, Fit
 from ..tokens import TokenSets
+from .protocol import DamagedIndexError
+
+
+@contextmanager
+def deferrable() -> Iterator[None]:
+    """For the upkeep after a write. The write itself is safe, and must not be reported as lost."""
+    try:
+        yield
+    except (OSError, DamagedIndexError) as error:
+        logging.getLogger("latefold").warning("latefold: upkeep is put off until the next write: %s", error)
 
 
 def review_is_due(changes: int, rows: int) -> bool:

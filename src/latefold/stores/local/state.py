@@ -102,6 +102,18 @@ class State:
     def tokens(self) -> int:
         return sum(live.tokens for live in self.segments)
 
+    def find(self, id: str) -> tuple[Segment, range] | None:
+        """A document's segment and rows."""
+        for live in self.segments:
+            first = live.segment.rows_by_id.get(id)
+            if first is not None and live.alive[first]:
+                return live.segment, live.segment.span(first)
+        return None
+
+    def decode(self, segment: Segment, rows: range) -> list[np.ndarray]:
+        assert self.fit
+        return self.fit.tokens.decode(segment.records(rows), segment.lengths[rows]).arrays
+
     def files(self) -> Iterator[str]:
         yield from filter(None, [self.settings.fit])
         yield from (live.segment.name for live in self.segments)

@@ -1,6 +1,5 @@
 """The local store's verbs. A write is one commit, and the upkeep that it makes due is another."""
 
-import logging
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -10,6 +9,8 @@ from itertools import repeat
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ...batches import Batch
 from ...codecs.tokens import TokenCodec
 from ...encoder import Encoder
@@ -18,7 +19,8 @@ from ...fitting import Fit, Shape
 from ...records import Document, Hit, Passage
 from ...tokens import TokenSets
 from .. import disk
-from ..protocol import DamagedIndexError, Options, Search, check_width
+from ..protocol import Options, Search, check_refoldable, check_width, describe
+from ..review import deferrable
 from . import hybrid, safekeeping, upkeep
 from .catalog import FORMAT
 from .draft import Draft
@@ -85,18 +87,11 @@ class LocalStore:
                 self._writing = False
 
     def _tidy(self) -> None:
-        try:
+        with deferrable():
             while upkeep.is_due(state := self.state):
                 with Draft(self.medium, state, self._threads) as draft:
                     upkeep.tidy(draft)
                     draft.commit()
-        except (
-            OSError,
-            DamagedIndexError,
-        ) as error:  # the write itself is safe, and must not be reported as lost
-            logging.getLogger("latefold").warning(
-                "latefold: upkeep is put off until the next write: %s", error
-            )
 
     @property
     def dim(self) -> int | None:
@@ -124,25 +119,25 @@ class LocalStore:
     def optimize(self, shape: Shape | None) -> None:
         with self._drafting() as draft:
             if shape:
-                if draft.fit and draft.fit.given:
-                    raise ValueError(
-                        "this index keeps the encoder that it was given: make a new one to change it"
-                    )
+                check_refoldable(draft.fit)
                 draft.change(shape=list(shape))
             upkeep.tidy(draft, everything=True)
 
     def get(self, id: str, vectors: bool) -> Document | None:
         state = self.state
-        for live in state.segments:
-            first = (segment := live.segment).rows_by_id.get(id)
-            if first is not None and live.alive[first] and state.fit:
-                rows = segment.span(first)
-                sets: Iterable[Any] = repeat(None)
-                if vectors:
-                    sets = state.fit.tokens.decode(segment.records(rows), segment.lengths[rows]).arrays
-                passages = map(Passage, sets, map(segment.text, rows), map(segment.attachment, rows))
-                return Document(id, list(passages), segment.metadata(first))
-        return None
+        if (found := state.find(id)) is None:
+            return None
+        segment, rows = found
+        sets: Iterable[Any] = state.decode(segment, rows) if vectors else repeat(None)
+        passages = map(Passage, sets, map(segment.text, rows), map(segment.attachment, rows))
+        return Document(id, list(passages), segment.metadata(rows[0]))
+
+    def tokens(self, id: str, passage: int) -> np.ndarray | None:
+        state = self.state
+        if (found := state.find(id)) is None or passage not in range(len(found[1])):
+            return None
+        segment, rows = found
+        return state.decode(segment, rows[passage : passage + 1])[0]
 
     def ids(self, where: Filter | None) -> list[str]:
         return [live.segment.id(row) for live in self.state.segments for row in live.select(where)]
@@ -162,7 +157,6 @@ class LocalStore:
 
     def info(self) -> dict[str, Any]:
         state = self.state
-        encoder = state.fit and (state.fit.parts[0].encoder if state.fit.parts else state.fit.given)
         size = disk.size(self.path) if self.path else sum(len(live.segment.data) for live in state.segments)
         return {
             "location": self.path and str(self.path),
@@ -171,10 +165,7 @@ class LocalStore:
             "tokens": state.tokens,
             "dim": state.settings.dim,
             "token_bits": state.settings.token_bits,
-            "encoder": "given" if state.fit and state.fit.given else "fitted",
-            "encoding": state.settings.encoding,
-            "encoding_size": encoder and encoder.size,
-            "encoding_shape": encoder and encoder.shape,
+            **describe(state.fit, state.settings.encoding),
             "bytes": size,
             "format": FORMAT,
             "model": state.settings.model,

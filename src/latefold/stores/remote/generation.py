@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from zipfile import BadZipFile
 
 import numpy as np
 
@@ -13,11 +12,12 @@ from ...batches import Batch
 from ...filters import Filter
 from ...fitting import Fit, folded
 from ...kernels.jit import spread
+from ...npz import Arrays
 from ...records import Document, Passage
 from ...tokens import TokenSets
-from ..protocol import DamagedIndexError
+from ..protocol import damage_in
 from .driver import MAX_TERMS, Driver, Field, Has, Join, Where
-from .rows import STAMP, Label, document_rows, first_key, key_of, read_content, read_records, runs
+from .rows import Label, document_rows, first_key, key_of, read_content, read_records, runs
 from .state import State
 from .terms import FIRST, id_term, matches, prefilter
 
@@ -45,7 +45,7 @@ class Generation:
     @classmethod
     def create(cls, driver: Driver, name: str, fit: Fit, sample: TokenSets | None) -> "Generation":
         """With no sample, it only keeps a given encoder until there are documents."""
-        encoder, scale = fit.parts[0].encoder if fit.parts else fit.given, 1.0
+        encoder, scale = fit.encoder, 1.0
         assert encoder
         if sample:
             scale = float(np.linalg.norm(folded(encoder, sample[:16]).astype(float), axis=1).mean()) or 1.0
@@ -57,12 +57,10 @@ class Generation:
     def load(cls, driver: Driver, state: State) -> "Generation":
         assert state.generation and state.dim
         blob = io.BytesIO(driver.fit(state.generation))
-        try:
-            with np.lib.npyio.NpzFile(blob) as arrays:
-                fit = Fit.from_arrays(arrays, state.dim, state.token_bits, "float")
-                return cls(driver, state.generation, fit, float(arrays["scale"]))
-        except (BadZipFile, EOFError, KeyError, ValueError) as error:
-            raise DamagedIndexError(f"the encoder in {driver.location} is damaged: {error}") from error
+        with damage_in(f"the encoder in {driver.location}"):
+            arrays = Arrays(blob)
+            fit = Fit.from_arrays(arrays, state.dim, state.token_bits, "float")
+            return cls(driver, state.generation, fit, float(arrays["scale"]))
 
     def vectors(self, sets: TokenSets, threads: int | None) -> np.ndarray:
         """Encodings less their mean, which keeps every query's order and suits graphs and quantisers."""
@@ -110,11 +108,17 @@ class Generation:
             if label.passages <= len(keys):
                 break
             keys = label.keys()
-        stamp = rows[first][0][:STAMP]
-        held = [rows[key] for key in keys[: label.passages] if key in rows and rows[key][0][:STAMP] == stamp]
+        held = [rows[key] for key in keys if key in rows and label.owns(key, rows[key][0])]
         sets = self.decode([row[2] for row in held]).arrays if vectors else [None] * len(held)
         passages = [Passage(tokens, *read_content(row[1])) for tokens, row in zip(sets, held, strict=True)]
         return Document(id, passages, label.metadata)
+
+    def tokens(self, id: str, passage: int) -> np.ndarray | None:
+        for label in self.select(Selection(ids={id})):
+            keys = label.keys()[passage : passage + 1]
+            for key, (stamp, record) in self.fetch(keys, "label", "record").items():
+                return self.decode([record]).arrays[0] if label.owns(key, stamp) else None
+        return None
 
     def _later_passages(self, ids: Iterable[str]) -> Iterator[str]:
         """The keys of all but their first passages, with any that an interrupted write left behind."""

@@ -14,7 +14,7 @@ from .driver import Row
 from .terms import FIRST, id_term, metadata_terms
 
 T = TypeVar("T")
-STAMP = 8  # a label's first bytes: a hash of the metadata, which tells a passage left by another version
+_STAMP = 8  # a label's first bytes: a hash of the contents, which tells a passage left by another version
 
 
 class Label(NamedTuple):
@@ -24,10 +24,19 @@ class Label(NamedTuple):
     passages: int
     tokens: int
     metadata: Metadata
+    stamp: bytes
 
     @classmethod
     def read(cls, label: bytes) -> "Label":
-        return cls(*json.loads(label[STAMP:]))
+        id, passages, tokens, metadata = json.loads(label[_STAMP:])
+        return cls(id, passages, tokens, metadata, label[:_STAMP])
+
+    def stored(self) -> bytes:
+        return self.stamp + _utf8(json.dumps(self[:4], ensure_ascii=False))
+
+    def owns(self, key: str, label: bytes) -> bool:
+        """Whether the row with this key and label is of this version of the document."""
+        return passage_of(key) < self.passages and label[:_STAMP] == self.stamp
 
     def keys(self) -> list[str]:
         return [key_of(self.id, passage) for passage in range(self.passages)]
@@ -76,14 +85,24 @@ def row_terms(label: Label) -> tuple[list[int], list[int]]:
     return [FIRST, *terms], terms
 
 
+def _stamp(metadata: str, texts: list[str | None], records: list[np.ndarray]) -> bytes:
+    """Text stands for its tokens, so that two workers whose models round differently write one version."""
+    digest = blake2b(json.dumps([metadata, texts]).encode(), digest_size=_STAMP)
+    for text, record in zip(texts, records, strict=True):
+        if text is None and len(texts) > 1:
+            digest.update(record.data)
+    return digest.digest()
+
+
 def document_rows(batch: Batch, vectors: np.ndarray, records: list[np.ndarray]) -> list[Row]:
     """Each document's first passage comes after its others, since it is what makes the document exist."""
     labels, lengths, rows = batch.labels, batch.sets.lengths.tolist(), []
     stop = len(lengths)
     for start in reversed([row for row, passage in enumerate(labels.passages) if not passage]):
         metadata = labels.metadata[start]
-        label = Label(labels.ids[start], stop - start, sum(lengths[start:stop]), json.loads(metadata))
-        stamp, (first, other) = blake2b(_utf8(metadata), digest_size=STAMP).digest(), row_terms(label)
+        stamp = _stamp(metadata, labels.texts[start:stop], records[start:stop])
+        label = Label(labels.ids[start], stop - start, sum(lengths[start:stop]), json.loads(metadata), stamp)
+        first, other = row_terms(label)
         for row in range(start, stop):
             rows.append(
                 Row(
@@ -91,7 +110,7 @@ def document_rows(batch: Batch, vectors: np.ndarray, records: list[np.ndarray]) 
                     other if row > start else first,
                     vectors[row],
                     lengths[row].to_bytes(4, "little") + records[row].tobytes(),
-                    stamp if row > start else stamp + _utf8(json.dumps(label, ensure_ascii=False)),
+                    stamp if row > start else label.stored(),
                     _content(labels.texts[row], labels.attachments[row]),
                 )
             )

@@ -11,7 +11,7 @@ from ...records import Hit
 from ...tokens import TokenSets
 from ..protocol import Search
 from .generation import Generation, Selection
-from .rows import STAMP, Label, first_key, passage_of, read_content, read_records, runs
+from .rows import Label, first_key, passage_of, read_content, read_records, runs
 from .terms import prefilter
 
 _RERANK_SHARE = 0.7  # of the misses that a recall allows; the rest are left to the database's ANN index
@@ -135,11 +135,10 @@ class Searcher:
             rows = self.generation.fetch([*run, *map(first_key, run)], "label", "text")
             for key in run:
                 row, first = rows.get(key), rows.get(first_key(key))
-                if not row or not first or row[0][:STAMP] != first[0][:STAMP]:
-                    continue
-                label, passage = Label.read(first[0]), passage_of(key)
-                if passage < label.passages and self.selection.allows(label):
-                    hits.append(Hit(label.id, scores[key], label.metadata, read_content(row[1])[0], passage))
+                label = Label.read(first[0]) if first else None
+                if row and label and label.owns(key, row[0]) and self.selection.allows(label):
+                    text = read_content(row[1])[0]
+                    hits.append(Hit(label.id, scores[key], label.metadata, text, passage_of(key)))
             if len(hits) >= self.search.k:
                 break
         return hits[: self.search.k]

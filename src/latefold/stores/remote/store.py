@@ -1,6 +1,5 @@
 """A database store's verbs. It keeps nothing but a cache of the current fit, so any process can open it."""
 
-import logging
 import math
 import pickle
 import tempfile
@@ -12,14 +11,16 @@ from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
+import numpy as np
+
 from ...batches import Batch
 from ...codecs.tokens import TokenCodec
 from ...filters import Filter
 from ...fitting import Fit, Shape
 from ...records import Document, Hit
 from ...tokens import TokenSets
-from ..protocol import DamagedIndexError, Options, Search, check_width
-from ..review import review_is_due
+from ..protocol import DamagedIndexError, Options, Search, check_refoldable, check_width, describe
+from ..review import deferrable, review_is_due
 from . import refit
 from .driver import Driver, Gone, Unavailable
 from .generation import Generation, Selection
@@ -145,13 +146,9 @@ class RemoteStore:
         with self._upkeep_lock:
             self._changes += changes
             self._uncounted += changes
-            try:
+            with deferrable():
                 self._read(self._review, None)
                 self._read(lambda _, generation: self.driver.tidy(generation.name, everything=False), None)
-            except OSError as error:  # the write itself is safe, and must not be reported as lost
-                logging.getLogger("latefold").warning(
-                    "latefold: upkeep is put off until the next write: %s", error
-                )
 
     def _review(self, state: State, generation: Generation) -> None:
         if state.building or self._uncounted < state.reviewed // 64:  # a count may read the whole table
@@ -170,10 +167,7 @@ class RemoteStore:
     def optimize(self, shape: Shape | None) -> None:
         def once(state: State, generation: Generation | None) -> bool:
             if shape:
-                if generation and generation.fit.given:
-                    raise ValueError(
-                        "this index keeps the encoder that it was given: make a new one to change it"
-                    )
+                check_refoldable(generation.fit if generation else None)
                 refit.check_size(self.driver, math.prod(shape))
                 state = replace(state, shape=list(shape))
             if generation and (sample := refit.draw_sample(generation)):
@@ -188,6 +182,9 @@ class RemoteStore:
 
     def get(self, id: str, vectors: bool) -> Document | None:
         return self._read(lambda _, generation: generation.get(id, vectors), None)
+
+    def tokens(self, id: str, passage: int) -> np.ndarray | None:
+        return self._read(lambda _, generation: generation.tokens(id, passage), None)
 
     def ids(self, where: Filter | None) -> list[str]:
         return self._read(lambda _, generation: [each.id for each in generation.select(Selection(where))], [])
@@ -213,8 +210,6 @@ class RemoteStore:
 
     def info(self) -> dict[str, Any]:
         def action(state: State, generation: Generation | None) -> dict[str, Any]:
-            fit = generation.fit if generation else None
-            encoder = fit and (fit.parts[0].encoder if fit.parts else fit.given)
             documents = generation.count() if generation else 0
             labels = islice(generation.select(Selection()), _COUNTED) if generation else ()
             counted = [label.tokens for label in labels]
@@ -227,10 +222,7 @@ class RemoteStore:
                 "tokens": tokens,
                 "dim": state.dim,
                 "token_bits": state.token_bits,
-                "encoder": "given" if fit and fit.given else "fitted",
-                "encoding": self.driver.encoding,
-                "encoding_size": encoder and encoder.size,
-                "encoding_shape": encoder and encoder.shape,
+                **describe(generation.fit if generation else None, self.driver.encoding),
                 "bytes": size or tokens * (state.dim or 0) * state.token_bits // 8,
                 "format": state.format,
                 "model": state.model,

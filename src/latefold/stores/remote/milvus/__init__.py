@@ -7,7 +7,8 @@ from ..urls import Url
 
 
 def connect(url: Url) -> Driver:
-    require("pymilvus", extra="milvus")
+    for module in ("pymilvus", "pybase64"):
+        require(module, extra="milvus")
     from .driver import Milvus
     from .lite import Lite
 

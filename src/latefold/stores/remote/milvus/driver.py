@@ -1,12 +1,12 @@
 """Milvus's driver: `TABLE_state` holds the state and the fits, and `TABLE_GENERATION` the rows."""
 
 import re
-from base64 import b64decode, b64encode
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from pybase64 import b64decode, b64encode
 from pymilvus import DataType, FieldSchema
 
 from .. import ledger

@@ -8,10 +8,10 @@ import json
 import random
 import secrets
 import time
-from base64 import b64decode, b64encode
 from contextlib import suppress
 from typing import Any
 
+from pybase64 import b64decode, b64encode
 from pymilvus import DataType, FieldSchema
 
 from .. import ledger

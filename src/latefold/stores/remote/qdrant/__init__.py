@@ -7,7 +7,8 @@ from ..urls import Url
 
 
 def connect(url: Url) -> Driver:
-    require("qdrant_client", extra="qdrant")
+    for module in ("qdrant_client", "pybase64"):
+        require(module, extra="qdrant")
     from .driver import Qdrant
     from .local import Local
 

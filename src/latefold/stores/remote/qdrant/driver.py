@@ -1,13 +1,13 @@
 """Qdrant's driver: `TABLE_state` holds the state and the fits, and `TABLE_GENERATION` the rows."""
 
 import re
-from base64 import b64decode, b64encode
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
 import numpy as np
+from pybase64 import b64decode, b64encode
 from qdrant_client import models as m
 
 from .. import ledger

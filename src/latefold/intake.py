@@ -1,0 +1,98 @@
+"""From texts and pages to documents: check them, drop those that are stored already, and encode the rest."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
+from typing import Any
+
+from . import pooling
+from .batches import metadata_json
+from .extras import require
+from .index import Index
+from .models import ImageModel, TextModel
+from .passages import check_text, is_blank
+from .previews import Preview, digest
+from .readers import Record, images
+from .records import Document, Metadata, Passage
+
+# Text is encoded this many characters at a time: enough to sort into even batches, in bounded memory.
+_BUFFER = 500_000
+
+Progress = Callable[[int], None] | None
+Page = tuple[str, Any, str | None, Metadata]  # an id, a flattened Pillow image, its text and its metadata
+
+
+def held(index: Index, id: str, metadata: Metadata) -> Document | None:
+    """The stored document, without its vectors, if it has this metadata."""
+
+    def spelling(fields: Metadata) -> str:  # to Python alone, 1 equals True
+        return json.dumps(json.loads(metadata_json(id, fields)), sort_keys=True)
+
+    stored, given = index.get(id, vectors=False), spelling(metadata)
+    return stored if stored and spelling(stored.metadata) == given else None
+
+
+def _with_held(index: Index, rows: Iterable[Any]) -> Iterator[tuple[Any, ...]]:
+    """Each (id, ..., metadata) row, followed by what `held` gives."""
+    seen: set[str] = set()
+    for id, *content, metadata in rows:
+        stored = held(index, id, metadata)
+        if id in seen:
+            raise ValueError(f"the id {id!r} is given twice in one call")
+        seen.add(id)
+        yield id, *content, metadata or {}, stored
+
+
+def changed_texts(index: Index, rows: Iterable[Any], progress: Progress) -> Iterator[Record]:
+    for id, text, metadata, stored in _with_held(index, rows):
+        check_text(text, f"document {id!r}")
+        if stored is None or stored.text != text:
+            yield Record(id, text, metadata)
+        elif progress:
+            progress(len(text))
+
+
+def changed_pages(index: Index, rows: Iterable[Any], progress: Progress) -> Iterator[Page]:
+    for id, picture, text, metadata, stored in _with_held(index, rows):
+        if not isinstance(picture, require("PIL.Image", extra="images").Image) or 0 in picture.size:
+            raise ValueError(f"page {id!r} is {picture!r:.60}: give a Pillow image, or call add_file")
+        page, preview = images.flatten(picture), Preview.of(stored)
+        text = None if isinstance(text, str) and is_blank(text) else text
+        if preview is None or stored.text != text or preview.digest != digest(page):
+            yield id, page, text, metadata
+        elif progress:
+            progress(1)
+
+
+def encode_texts(model: TextModel, records: Iterable[Record], progress: Progress) -> Iterator[Document]:
+    for batch in batched(records, _BUFFER):
+        split = [model.split(record.text) for record in batch]
+        flat = list(chain.from_iterable(split))
+        passages = map(Passage, model.documents(flat, progress), flat)
+        for record, parts in zip(batch, split, strict=True):
+            yield Document(record.id, list(islice(passages, len(parts))), record.metadata)
+
+
+def encode_pages(
+    model: ImageModel, pages: Iterator[Page], pool: int, progress: Progress
+) -> Iterator[Document]:
+    while batch := list(islice(pages, model.batch_size)):
+        encoded = model.pages([page for _, page, _, _ in batch])
+        for (id, page, text, metadata), (vectors, grid) in zip(batch, encoded, strict=True):
+            pooled, homes = pooling.pool(vectors, pool)
+            yield Document(id, [Passage(pooled, text, Preview.make(page, homes[grid]).pack())], metadata)
+        if progress:
+            progress(len(batch))
+
+
+def batched(records: Iterable[Record], characters: int) -> Iterator[list[Record]]:
+    """Lists that each hold about this much text."""
+    batch, size = [], 0
+    for record in records:
+        batch.append(record)
+        size += len(record.text) + 50  # even the shortest text costs a few vectors
+        if size >= characters:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
