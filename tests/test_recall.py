@@ -28,3 +28,16 @@ def test_recall_follows_the_dial(collection, narrow):
     assert every >= 0.985  # what 8-bit tokens allow
     assert low >= 0.89 and default >= 0.94 and high >= every - 0.015
     assert low < default < high
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_queries_that_share_a_direction_which_the_documents_lack(collection, seed):
+    documents, queries = collection[0], oracle.cone(collection[1], seed)
+    ids, index = oracle.names(len(documents)), latefold.Index()
+    index.add(ids, documents)
+    exact = index.search_many(queries, recall=1.0)
+    found = index.search_many(queries)
+    shared = [
+        {hit.id for hit in one} & {hit.id for hit in other} for one, other in zip(exact, found, strict=True)
+    ]
+    assert np.mean(list(map(len, shared))) >= 9.4

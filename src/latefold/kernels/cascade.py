@@ -53,6 +53,17 @@ def _estimate(encoding: np.ndarray, kind: int, book: np.ndarray, table: np.ndarr
 
 
 @inner
+def _trust(plan: Plan, encoding: np.ndarray, tokens: int) -> float:
+    """The share of its misses to allow a query. If its tokens crowd into a few buckets, they all err alike,
+    and the errors have longer tails than the stopping rule expects.
+    """
+    touched = 0
+    for bucket in range(0 if len(plan.sketch) else len(plan.slots)):  # of the first repetition
+        touched += encoding[bucket * plan.block] != 0
+    return max(0.4, touched / min(tokens, 10)) if 0 < touched < min(tokens, 10) else 1.0
+
+
+@inner
 def _allowed(table: np.ndarray, rows: np.ndarray) -> int:
     listed = 0
     for segment in table:
@@ -113,15 +124,14 @@ def search(
 
     for item in range(len(addresses)):
         query = records.prepare(layout, addresses[item], lengths[item])
-        estimates, listed, ceiling = scores[:0], none, -EXCLUDED
+        estimates, listed, ceiling, recall = scores[:0], none, -EXCLUDED, request.recall
         if not request.exhaustive:
             fold(plan, addresses[item : item + 1], lengths[item : item + 1], np.bool_(True), folded)
             for i in range(plan.size, len(encoding)):
                 encoding[i] = 0
             estimates = _estimate(encoding[: -(-plan.size // 8) * 8], kind, book, table, total)
-            target = request.candidates or next_depth(
-                ordered[:0], scores[:0], none, 0.0, judged, request.recall
-            )
+            recall = 1 - (1 - recall) * _trust(plan, encoding, lengths[item])
+            target = request.candidates or next_depth(ordered[:0], scores[:0], none, 0.0, judged, recall)
         else:
             listed, ceiling = _allowed(table, rows), EXCLUDED
             target = listed
@@ -152,7 +162,7 @@ def search(
             elif not request.candidates:
                 threshold = np.float64(max(best_scores[top[-1]], floors[item]))
                 target = next_depth(
-                    ordered[:listed], scores[:depth], request.allowed, threshold, judged, request.recall
+                    ordered[:listed], scores[:depth], request.allowed, threshold, judged, recall
                 )
             if target == depth:
                 break

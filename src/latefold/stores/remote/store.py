@@ -141,28 +141,32 @@ class RemoteStore:
         return len(deleted)
 
     def _upkeep(self, changes: int) -> None:
+        def tidy(state: State, generation: Generation) -> None:
+            if not self._review(state, generation):  # a refit leaves nothing to tidy
+                self.driver.tidy(generation.name, everything=False)
+
         if not changes:
             return
         with self._upkeep_lock:
             self._changes += changes
             self._uncounted += changes
             with deferrable():
-                self._read(self._review, None)
-                self._read(lambda _, generation: self.driver.tidy(generation.name, everything=False), None)
+                self._read(tidy, None)
 
-    def _review(self, state: State, generation: Generation) -> None:
+    def _review(self, state: State, generation: Generation) -> bool:
+        """Refit if that is due, and say whether it did."""
         if state.building or self._uncounted < state.reviewed // 64:  # a count may read the whole table
-            return
+            return False
         rows, self._uncounted = self.driver.count(generation.name, None), 0
         if not review_is_due(max(self._changes + state.changes, abs(rows - state.reviewed)), rows):
-            return
+            return False
         # Noted first, so that other writers do not all review too.
         self._ledger.change(lambda now: replace(now, reviewed=rows, changes=0))
         sample, self._changes = refit.draw_sample(generation), 0
         if sample and refit.is_unfit(generation.fit, sample, state.fitted, rows):
-            self._rebuild(state, generation, sample)
-        else:
-            refit.sweep(self.driver)
+            return self._rebuild(state, generation, sample)
+        refit.sweep(self.driver)
+        return False
 
     def optimize(self, shape: Shape | None) -> None:
         def once(state: State, generation: Generation | None) -> bool:

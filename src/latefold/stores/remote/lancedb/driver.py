@@ -146,7 +146,8 @@ class Lance:
 
     def scan(self, generation: str, where: Where | None, fields: Sequence[Field]) -> Iterator[Found]:
         # By ranges of keys, which are hashes: one long read would lose its files to the next compaction.
-        pages = self.count(generation, where) // _PAGE + 1
+        rows = self.count(generation, None)  # which costs nothing, unlike a count of the matches
+        pages = (self.count(generation, where) if rows > _PAGE else rows) // _PAGE + 1
         edges = ["", *(f"{(page << 32) // pages:08x}" for page in range(1, pages)), "g"]
         for low, high in pairwise(edges):
             tests = [f"key >= '{low}' AND key < '{high}'"] * (pages > 1) + ([_sql(where)] if where else [])
