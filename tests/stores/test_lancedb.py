@@ -18,6 +18,7 @@ from latefold.stores.remote.urls import Url
 lancedb = pytest.importorskip("lancedb")
 from latefold.stores import disk  # noqa: E402
 from latefold.stores.remote.lancedb import driver as store  # noqa: E402
+from latefold.stores.remote.lancedb import nearest  # noqa: E402
 
 NAME = "0123abcd"
 
@@ -93,6 +94,20 @@ def test_every_partition_is_probed_and_filtered_first(driver, monkeypatch):
     best = np.argsort([-row.vector @ query for row in every])[:10]
     assert {every[at].key for at in best} <= set(driver.nearest(NAME, query, 40, None)[0])
     assert set(driver.nearest(NAME, query, 100, Has((3,)))[0]) == {row.key for row in every[3::7]}
+
+
+def test_rows_that_are_not_indexed_yet_are_searched_apart_and_found(driver, table):
+    every, query = rows(range(340)), oracle.random_sets(9999, [1], 64)[0][0]
+    add(driver, every[:300])
+    assert nearest._newest(table(), query) is None
+    moved = every[5]._replace(vector=query)
+    add(driver, every[300:320], every[:3])
+    add(driver, [*every[320:], moved], every[300:302])
+    assert table().count_rows(nearest._newest(table(), query)) == 39
+    for where, held in [(None, [*every[3:300], *every[302:]]), (Has((5,)), every[5::7])]:
+        keys, estimates = driver.nearest(NAME, query, 1000, where)
+        assert keys[0] == moved.key and sorted(keys) == sorted(row.key for row in held)
+        assert (np.diff(estimates) <= 0).all()
 
 
 def test_a_write_that_replaces_and_removes_is_one_commit(driver, table):

@@ -4,7 +4,6 @@ Lance lets two writers insert one key twice, so writers take turns on a lock fil
 """
 
 import re
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -18,6 +17,7 @@ from ..limits import cut
 from ..urls import Url
 from . import upkeep
 from .journal import Journal
+from .nearest import Nearest
 from .tables import MARK, Tables
 
 T = TypeVar("T")
@@ -35,7 +35,7 @@ class Lance:
         self.location, self._name, self._tables = url.shown, url.table, Tables(url)
         self._state_journal = Journal(self._tables.folder, f"{url.table}-state")
         self._journal = Journal(self._tables.folder, f"{url.table}-rows")
-        self._last = threading.local()
+        self._nearest = Nearest()
         self._latest: tuple[int, tuple[int, str]] | None = None  # the state, by its table's version
         self._state_journal.recover()
         self._journal.recover()
@@ -123,20 +123,8 @@ class Lance:
     def nearest(
         self, generation: str, query: np.ndarray, limit: int, where: Where | None
     ) -> tuple[list[str], np.ndarray]:
-        def find(table: Any) -> Any:
-            # A search that goes deeper asks again, and a long list costs hardly more than a short one.
-            asked, last = (generation, table.version, where), getattr(self._last, "search", None)
-            if last and last[0] is query and last[1] == asked and limit <= len(last[2]):
-                return last[2]
-            # Encodings cluster so poorly that skipping partitions loses answers: all of them are probed.
-            search = table.search(query, vector_column_name="vector").distance_type("dot").nprobes(1 << 20)
-            if where:
-                search = search.where(_sql(where), prefilter=True)
-            found = search.select(["key", "_distance"]).limit(max(2 * limit, 1024)).to_arrow()
-            self._last.search = query, asked, found
-            return found
-
-        found = self._on_rows(generation, find)[:limit]
+        sql = _sql(where) if where else ""
+        found = self._on_rows(generation, lambda table: self._nearest(table, query, limit, sql))[:limit]
         return found["key"].to_pylist(), 1 - found["_distance"].to_numpy()
 
     def fetch(self, generation: str, keys: Sequence[str], fields: Sequence[Field]) -> list[Found]:
