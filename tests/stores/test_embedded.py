@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from latefold import Index
-from latefold.stores.remote import ledger
+from latefold.stores.remote import revisions
 from latefold.stores.remote.driver import Gone, Has, Join, Row, Unavailable
 from latefold.stores.remote.urls import Url
 
@@ -53,10 +53,12 @@ def test_a_swap_knows_that_it_won_after_others_have_followed():
     def overtaken(entry):
         entries.append(entry)
         for _ in range(3):
-            assert ledger.swap(lambda: entries[-1], entries.append, entries[-1].revision, "later")
+            assert revisions.swap(lambda: entries[-1], entries.append, entries[-1].revision, "later")
 
-    assert ledger.swap(lambda: entries[-1] if entries else None, overtaken, 0, "first")
-    assert not ledger.swap(lambda: entries[-1], lambda e: overtaken(e._replace(writers="x" * 16)), 4, "lost")
+    assert revisions.swap(lambda: entries[-1] if entries else None, overtaken, 0, "first")
+    assert not revisions.swap(
+        lambda: entries[-1], lambda e: overtaken(e._replace(writers="x" * 16)), 4, "lost"
+    )
 
 
 def test_filters_and_order_match_an_oracle_before_and_after_indexing(url):

@@ -9,7 +9,7 @@ import numpy as np
 from pybase64 import b64decode, b64encode
 from pymilvus import DataType, FieldSchema
 
-from .. import ledger
+from .. import revisions
 from ..driver import MAX_TERMS, Field, Found, Gone, Has, Row, Where
 from ..limits import cut, requests
 from ..urls import Url
@@ -38,7 +38,7 @@ class Milvus:
         return (entry.revision, entry.state) if entry else None
 
     def swap(self, revision: int, state: str) -> bool:
-        return ledger.swap(self._home.latest, self._home.propose, revision, state)
+        return revisions.swap(self._home.latest, self._home.propose, revision, state)
 
     def _name(self, generation: str) -> str:
         return f"{self._table}_{generation}"

@@ -14,7 +14,7 @@ from typing import Any
 from pybase64 import b64decode, b64encode
 from pymilvus import DataType, FieldSchema
 
-from .. import ledger
+from .. import revisions
 from ..driver import Gone
 from ..limits import cut
 from .link import KEY, MAX_VARCHAR, VECTOR, Link, among
@@ -47,7 +47,7 @@ class Home:
             "query", self._name, filter=expression, output_fields=["kind", "number", "value"]
         )
 
-    def latest(self) -> ledger.Entry | None:
+    def latest(self) -> revisions.Entry | None:
         if not self._ours:
             if (ours := self._link.owns(self._name)) is False:
                 raise self._link.url.taken(f"collection {self._name!r}")
@@ -55,11 +55,11 @@ class Home:
         with suppress(Gone):
             if self._ours and (rows := self._rows('kind == "decided"')):
                 row = max(rows, key=lambda row: row["number"])
-                return ledger.Entry(row["number"], *row["value"].split(" ", 1))
+                return revisions.Entry(row["number"], *row["value"].split(" ", 1))
         self._ours = False
         return None
 
-    def propose(self, entry: ledger.Entry) -> None:
+    def propose(self, entry: revisions.Entry) -> None:
         """Return once this revision is decided, for this entry or another."""
         if entry.revision == 1:
             self._make()

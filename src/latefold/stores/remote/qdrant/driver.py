@@ -10,7 +10,7 @@ import numpy as np
 from pybase64 import b64decode, b64encode
 from qdrant_client import models as m
 
-from .. import ledger
+from .. import revisions
 from ..driver import Field, Found, Gone, Has, Row, Where
 from ..limits import cut, requests
 from ..urls import Url
@@ -37,18 +37,18 @@ class Qdrant:
         self.location, self._table, self._link = url.shown, url.table, Link(url)
         self._home, self._ours = f"{url.table}_state", False
 
-    def _latest(self) -> ledger.Entry | None:
+    def _latest(self) -> revisions.Entry | None:
         if not self._ours:
             if (ours := self._link.owns(self._home)) is False:
                 raise self._link.url.taken(f"collection {self._home!r}")
             self._ours = bool(ours)
         with suppress(Gone), self._link(self._home) as client:
             for point in client.retrieve(self._home, [0]) if self._ours else []:
-                return ledger.Entry(**point.payload or {})
+                return revisions.Entry(**point.payload or {})
         self._ours = False
         return None
 
-    def _propose(self, entry: ledger.Entry) -> None:
+    def _propose(self, entry: revisions.Entry) -> None:
         if entry.revision == 1:
             self._make_home()
         # The condition is tested only if the point exists, so the first revision is inserted just once.
@@ -66,7 +66,7 @@ class Qdrant:
         return (entry.revision, entry.state) if entry else None
 
     def swap(self, revision: int, state: str) -> bool:
-        return ledger.swap(self._latest, self._propose, revision, state)
+        return revisions.swap(self._latest, self._propose, revision, state)
 
     def _name(self, generation: str) -> str:
         return f"{self._table}_{generation}"
