@@ -121,3 +121,11 @@ def test_the_seed_decides_the_matrices():
 def test_bad_settings_are_named(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_a_failed_save_leaves_the_older_file(tmp_path, monkeypatch):
+    Encoder(8).save(path := tmp_path / "encoder.npz")
+    monkeypatch.setattr(np, "savez", lambda file, **_: file.write(b"PK") / 0)
+    with pytest.raises(ZeroDivisionError):
+        Encoder(16).save(path)
+    assert Encoder.load(path).dim == 8 and list(tmp_path.iterdir()) == [path]

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from os import PathLike
+from os import PathLike, fsync
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -139,8 +141,13 @@ class Encoder:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the matrices themselves, as NumPy's .npz: a seed may give others in another NumPy."""
-        with open(path, "wb") as file:
-            np.savez(file, **self.settings.arrays())  # type: ignore[arg-type]
+        target = Path(path).resolve()
+        with TemporaryDirectory(dir=target.parent) as folder:  # so that a failure spares an older file
+            with open(partial := Path(folder, "encoder"), "wb") as file:
+                np.savez(file, **self.settings.arrays())  # type: ignore[arg-type]
+                file.flush()
+                fsync(file.fileno())
+            partial.replace(target)
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> "Encoder":
