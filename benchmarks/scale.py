@@ -1,6 +1,7 @@
 """Latency from 10,000 to a million synthetic documents, beside FAISS: `python -m benchmarks.scale`.
 
 Documents are spliced from spans of real token vectors. Builds are cached; one thread throughout.
+With `--store pgvector`, or another module of benchmarks/recipes, the index is in that database instead.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from importlib import import_module
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -125,7 +127,23 @@ def faiss_pipelines(
                 yield (scan + depth * a_candidate) * 1e3, f"{factory}{probed}, {depth:,} candidates"
 
 
-def row(sources: list[str], count: int, factories: Sequence[str]) -> list[str]:
+def in_database(
+    store: str, folder: Path, documents: Spliced, queries: list[np.ndarray], truth: np.ndarray
+) -> list[str]:
+    serving = import_module(f".recipes.{store}", __package__).serve(folder / store)
+    with serving as url, latefold.Index(url, threads=1) as index:
+        if len(index) != len(documents):
+            index.add(map(str, range(len(documents))), iter(documents))
+        recall, milliseconds = ours(index, queries, truth)
+        return [
+            f"{len(index):,}",
+            f"{index.info()['bytes'] / 1e6:,.0f}",
+            f"{recall:.3f}",
+            f"{milliseconds:.0f}",
+        ]
+
+
+def row(sources: list[str], count: int, factories: Sequence[str], store: str | None) -> list[str]:
     collections = [load(source) for source in sources]
     documents, queries = (
         Spliced(collections, count),
@@ -138,6 +156,8 @@ def row(sources: list[str], count: int, factories: Sequence[str]) -> list[str]:
         truth = np.load(
             cached(folder / "truth.npy", lambda to: np.save(to, exact_top(index, documents, queries)))
         )
+        if store:
+            return in_database(store, folder, documents, queries, truth)
         recall, milliseconds = ours(index, queries, truth)
     peer = (
         min(faiss_pipelines(documents, queries, truth, folder, factories), default=None)
@@ -163,10 +183,12 @@ def main() -> None:
     parser.add_argument(
         "--faiss", nargs="*", default=["RaBitQfs", "IVF256,RaBitQfs"], help="index factory strings"
     )
+    parser.add_argument("--store", help="a module in benchmarks/recipes")
     args = parser.parse_args()
     header = "Documents|Build CPU s|Private MiB|MB on disk|Recall@10|ms|Best FAISS pipeline at 0.95, ms|Ratio"
+    header = "Documents|MB|Recall@10|ms" if args.store else header
     with threadpool_limits(1):
-        rows = [row(args.sources, count, args.faiss) for count in args.counts]
+        rows = [row(args.sources, count, args.faiss, args.store) for count in args.counts]
     print(table("Synthetic documents of about 60 tokens, default settings", header.split("|"), rows))
 
 

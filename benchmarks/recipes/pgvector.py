@@ -19,7 +19,7 @@ from ..stores import rerank
 def serve(folder: Path) -> Iterator[str]:
     # Kept elsewhere: the socket's path must be short, and the server's user may not reach a home folder.
     kept = Path(tempfile.gettempdir(), f"latefold-bench-{crc32(bytes(folder)):08x}")
-    with Server(kept, "shared_buffers=1GB", "maintenance_work_mem=256MB") as server:
+    with Server(kept, "shared_buffers=1GB", "maintenance_work_mem=1GB") as server:
         yield server.url
 
 

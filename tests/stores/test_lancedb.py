@@ -18,7 +18,7 @@ from latefold.stores.remote.urls import Url
 lancedb = pytest.importorskip("lancedb")
 from latefold.stores import disk  # noqa: E402
 from latefold.stores.remote.lancedb import driver as store  # noqa: E402
-from latefold.stores.remote.lancedb import nearest  # noqa: E402
+from latefold.stores.remote.lancedb import nearest, tables  # noqa: E402
 
 NAME = "0123abcd"
 
@@ -72,6 +72,15 @@ def test_an_index_that_began_small_does_not_keep_small_partitions(driver, table,
     (index,) = (index for index in table().list_indices() if index.columns == ["vector"])
     assert (index.num_indexed_rows, index.index_details["target_partition_size"]) == (4000, 8192)
     assert not capfd.readouterr().err
+
+
+def test_old_versions_do_not_pile_up_in_memory(driver, monkeypatch):
+    monkeypatch.setattr(tables, "_CACHE", 1 << 20)
+    sizes = []
+    for row in rows(range(200)):
+        add(driver, [row])
+        sizes.append(driver._tables._connection[1].size_bytes)
+    assert min(np.diff(sizes)) < -(1 << 19) and driver.count(NAME, None) == 200
 
 
 def test_deleted_rows_give_their_room_back(driver, table):

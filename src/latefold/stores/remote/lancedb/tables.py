@@ -4,13 +4,14 @@ import os
 import time
 from collections.abc import Callable
 from datetime import timedelta
-from functools import cached_property
+from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
 import lancedb
 
+from ... import disk
 from ..driver import Gone, Unavailable
 from ..urls import NameTaken, Url
 
@@ -18,6 +19,7 @@ T = TypeVar("T")
 
 MARK = {b"latefold": b"1"}
 _ATTEMPTS = 6
+_CACHE = 1 << 26  # bytes, beyond what the indexes need
 _FAILURES = ValueError, RuntimeError, OSError
 
 
@@ -33,11 +35,24 @@ class Tables:
             raise ValueError(f"{self.folder} is a file, but LanceDB needs a folder")
         self._url = url
         self._open: dict[str, Any] = {}
+        self._connection: tuple[Any, Any] | None = None
+        self._uses = count(1)
 
-    @cached_property
+    @property
     def _database(self) -> Any:
         """Connecting makes the folder, so this waits for a need."""
-        return lancedb.connect(self.folder, read_consistency_interval=timedelta(0))
+        if (connection := self._connection) is None:
+            cache = lancedb.Session.default()
+            database = lancedb.connect(self.folder, read_consistency_interval=timedelta(0), session=cache)
+            connection = self._connection = database, cache
+        return connection[0]
+
+    def _shed(self) -> None:
+        """Lance would cache gigabytes of dead versions and indexes, so start afresh now and then."""
+        if (connection := self._connection) and connection[1].size_bytes > _CACHE:
+            indexes = sum(disk.size(self.path(name) / "_indices") for name in list(self._open))
+            if connection[1].size_bytes > _CACHE + 3 * indexes:
+                self.close()
 
     def path(self, name: str) -> Path:
         return self.folder / f"{name}.lance"
@@ -79,6 +94,8 @@ class Tables:
 
         `witness` is a table that is dropped just before this one.
         """
+        if not next(self._uses) % 256:
+            self._shed()
         for attempt in range(_ATTEMPTS):
             try:
                 return work(self[name])
@@ -93,4 +110,5 @@ class Tables:
         raise Unavailable(f"{self._url.shown} failed ({failure}): check its folder, then repeat the call")
 
     def close(self) -> None:
+        self._connection = None
         self._open.clear()
