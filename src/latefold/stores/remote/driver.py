@@ -64,6 +64,7 @@ class Driver(Protocol):
     location: str  # the URL, fit to print
     encoding: str  # how it keeps vectors, for `info`: "bit", "half", ...
     shape: Shape  # the encoder that suits its ANN index best, for tokens of width 128
+    graph: bool  # whether `nearest` visits only some rows, so that a longer list has a better top
     max_size: int  # the longest vector that it can index
     max_limit: int  # the most rows that `nearest` can return
 

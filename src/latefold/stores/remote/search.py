@@ -18,6 +18,8 @@ _RERANK_SHARE = 0.7  # of the misses that a recall allows; the rest are left to 
 _STEP = 1.35  # of the depth in a round, at least: a round trip costs as much as several records
 _MARGIN = 4  # times the depth to ask for: a graph is accurate only at the top of its list
 _MARGIN_ROWS = 18_000  # past the size at which that was measured, the margin grows
+_WIDEN = 3  # between the lengths of two lists that are compared
+_JUDGED = 5  # times k: the top on which they must agree
 _FETCH_ROWS = 256
 
 Scores = dict[str, float]  # by key
@@ -88,6 +90,28 @@ class Searcher:
         firsts = {key for key, (label,) in found.items() if self.selection.allows(Label.read(label))}
         return [key for key in keys if first_key(key) in firsts]
 
+    def _nearest(self, vector: np.ndarray, limit: int, *, check: bool) -> tuple[int, list[str], np.ndarray]:
+        """The length asked for in the end, and the shortlist.
+
+        A graph loses ever more of the best rows as it grows, and says nothing of it. So with `check`, the
+        list is lengthened until its top is one that a much shorter search found too.
+        """
+        driver, most = self.generation.driver, min(self.generation.driver.max_limit, self.rows)
+
+        def ask(limit: int) -> tuple[list[str], np.ndarray]:
+            return driver.nearest(self.generation.name, vector, limit, self.where)
+
+        limit = min(limit, most)
+        keys, estimates = ask(limit)
+        shorter = ask(limit // _WIDEN + 1)[0] if check and limit < most else keys
+        while limit < most:
+            top = set(keys[: min(_JUDGED * max(self.search.k, FEWEST), len(shorter))])
+            if len(top.difference(shorter)) <= (1 - self.search.recall) * len(top):
+                break
+            shorter, limit = keys, min(_WIDEN * limit, most)
+            keys, estimates = ask(limit)
+        return limit, keys, estimates
+
     def _shortlisted(self, query: TokenSets) -> Scores | None:
         """Scores down the database's shortlist, as deep as is needed, or None if all must be scored."""
         generation, search, driver = self.generation, self.search, self.generation.driver
@@ -106,8 +130,8 @@ class Searcher:
         limit, margin = 0, _MARGIN * max(1, self.rows / _MARGIN_ROWS) ** GROWTH
         while 2 * depth < self.rows and depth <= driver.max_limit:
             if limit < min(depth * 5 // 4, driver.max_limit):
-                limit = min(int(margin * depth), driver.max_limit, self.rows)
-                keys, estimates = driver.nearest(generation.name, vector, limit, self.where)
+                check = driver.graph and not limit and not search.candidates
+                limit, keys, estimates = self._nearest(vector, int(margin * depth), check=check)
             if len(keys) < depth:
                 return None
             for run in runs((key for key in keys[:depth] if key not in seen), _FETCH_ROWS):

@@ -28,6 +28,7 @@ _PAGE = 65_536  # keys in one step of a scan
 class Lance:
     encoding = "half"
     shape = (20, 64, 8)
+    graph = False
     max_size = 65_536
     max_limit = 1 << 20
 

@@ -26,6 +26,7 @@ _FIELDS: tuple[Field, ...] = ("record", "label", "text")
 class Milvus:
     encoding = "float"
     shape = (16, 32, 8)
+    graph = True
     max_size = 32768
     max_limit = 16384
 

@@ -47,7 +47,11 @@ def _hex(bits: np.ndarray) -> str:
 
 
 class Pgvector:
-    encoding, shape, max_size, max_limit = "bit", (15, 128, 16), 32_000, 20_000
+    encoding = "bit"
+    shape = (15, 128, 16)
+    graph = True
+    max_size = 32_000
+    max_limit = 20_000
 
     def __init__(self, url: Url) -> None:
         self.location, self._table, self._url = url.shown, url.table, url
@@ -165,7 +169,8 @@ class Pgvector:
             with self._use(patient=True) as connection:
                 connection.execute(
                     f"LOCK {table} IN SHARE ROW EXCLUSIVE MODE;"
-                    f"CREATE INDEX IF NOT EXISTS {graph} ON {table} USING hnsw ({both} bit_hamming_ops);"
+                    f"CREATE INDEX IF NOT EXISTS {graph} ON {table} USING hnsw ({both} bit_hamming_ops)"
+                    " WITH (m = 32, ef_construction = 96);"  # the defaults lose 7% more hits at 100,000 rows
                     f"ANALYZE {table} (key, terms)"
                 )
         if everything:

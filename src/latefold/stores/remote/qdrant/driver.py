@@ -30,6 +30,7 @@ _LOOKUP = m.IntegerIndexParams(type=m.IntegerIndexType.INTEGER, lookup=True, ran
 class Qdrant:
     encoding = "half"
     shape = (16, 32, 8)
+    graph = True
     max_size = 65536
     max_limit = _KEYS
 

@@ -12,6 +12,8 @@ from .driver import PAGE, Qdrant, key_of
 
 
 class Local(Qdrant):
+    graph = False
+
     def _matching(self, generation: str, where: Where | None) -> set[str]:
         with self._link(name := self._name(generation)) as client:
 
