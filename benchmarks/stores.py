@@ -33,7 +33,7 @@ from .collection import CACHE, Collection
 from .measure import table
 
 K = 10
-DEPTHS = (25, 50, 100, 150, 200, 300, 400, 600, 800, 1000, 1500, 2000, 3000)
+DEPTHS = (*range(20, 200, 10), *range(200, 1000, 50), *range(1000, 3001, 250))
 Search = Callable[[np.ndarray], Sequence[str]]
 
 

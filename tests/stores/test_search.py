@@ -18,12 +18,13 @@ def test_a_graph_that_loses_the_best_rows_is_searched_wider(tmp_path, monkeypatc
         driver, nearest = index.store.driver, index.store.driver.nearest
 
         def lossy(generation, query, limit, where):
-            """It loses a fifth of all rows at a limit of 200, and ever fewer past that."""
+            """It loses a fifth of all rows at a limit of 300, and ever fewer past that."""
             keys, estimates = nearest(generation, query, 3 * limit, where)
-            kept = [at for at, key in enumerate(keys) if crc32(key.encode()) / 2**32 > 40 / limit][:limit]
+            kept = [at for at, key in enumerate(keys) if crc32(key.encode()) / 2**32 > 60 / limit][:limit]
             return [keys[at] for at in kept], estimates[kept]
 
         monkeypatch.setattr(driver, "nearest", lossy)
         monkeypatch.setattr(driver, "graph", graph)
+        monkeypatch.setattr(driver, "min_limit", 1)
         recall = oracle.recall(index.search_many(queries), oracle.score_table(queries, documents), ids)
     assert recall >= 0.93 if graph else recall < 0.9

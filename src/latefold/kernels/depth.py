@@ -21,14 +21,20 @@ _LATE = 0.3  # misses for each of the top k that lies in the second half of what
 def next_depth(
     estimates: np.ndarray, scores: np.ndarray, total: int, threshold: float, k: int, recall: float
 ) -> int:
-    """The depth to rerank to next, which is len(scores) when that is enough.
-
-    `estimates` descend, and begin with those of `scores`. `threshold` is the k-th best score so far, and
-    `total` is how many passages there are to choose from.
-    """
+    """The depth to rerank to next, which is len(scores) when that is enough."""
     depth = len(scores)
     if depth == 0:
         return k + k // 2 + 14
+    enough = expected_misses(estimates, scores, total, threshold) <= (1 - recall) * k
+    return depth if enough else depth + max(6, depth // 6)
+
+
+@jit
+def expected_misses(estimates: np.ndarray, scores: np.ndarray, total: int, threshold: float) -> float:
+    """`estimates` descend, and begin with those of `scores`. `threshold` is the k-th best score so far, and
+    `total` is how many passages there are to choose from.
+    """
+    depth = len(scores)
     mean_estimate = mean_score = late = 0.0
     for i in range(depth):
         mean_estimate += estimates[i] / depth
@@ -51,4 +57,4 @@ def next_depth(
         far *= decay
         misses += far * min(1.0, total / reach - 1)
         reach *= 2
-    return depth if misses <= (1 - recall) * k else depth + max(6, depth // 6)
+    return misses

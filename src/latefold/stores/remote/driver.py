@@ -66,7 +66,8 @@ class Driver(Protocol):
     shape: Shape  # the encoder that suits its ANN index best, for tokens of width 128
     graph: bool  # whether `nearest` visits only some rows, so that a longer list has a better top
     max_size: int  # the longest vector that it can index
-    max_limit: int  # the most rows that `nearest` can return
+    min_limit: int  # a `nearest` of fewer rows would be no quicker
+    max_limit: int  # the most rows that it can return
 
     def state(self) -> tuple[int, str] | None:
         """The revision and the state (ASCII, under 32 KB), or None if there is no index. Every call reads

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from ...effort import GROWTH
-from ...kernels.depth import FEWEST, LOOKAHEAD, next_depth
+from ...kernels.depth import FEWEST, LOOKAHEAD, expected_misses
 from ...kernels.jit import spread
 from ...records import Hit
 from ...tokens import TokenSets
@@ -14,8 +14,9 @@ from .generation import Generation, Selection
 from .rows import Label, first_key, passage_of, read_content, read_records, runs
 from .terms import prefilter
 
-_RERANK_SHARE = 0.7  # of the misses that a recall allows; the rest are left to the database's ANN index
-_STEP = 1.35  # of the depth in a round, at least: a round trip costs as much as several records
+_RERANK_SHARE = 0.7  # of the misses that a recall allows; the rest are left to a graph
+_PACE = 0.5  # the depth grows by this power of the excess of misses
+_STEPS = 1.5, 2  # but within these factors: a round trip costs as much as dozens of records
 _MARGIN = 4  # times the depth to ask for: a graph is accurate only at the top of its list
 _MARGIN_ROWS = 18_000  # past the size at which that was measured, the margin grows
 _WIDEN = 3  # between the lengths of two lists that are compared
@@ -101,7 +102,7 @@ class Searcher:
         def ask(limit: int) -> tuple[list[str], np.ndarray]:
             return driver.nearest(self.generation.name, vector, limit, self.where)
 
-        limit = min(limit, most)
+        limit = min(max(limit, driver.min_limit), most)
         keys, estimates = ask(limit)
         shorter = ask(limit // _WIDEN + 1)[0] if check and limit < most else keys
         while limit < most:
@@ -117,13 +118,13 @@ class Searcher:
         generation, search, driver = self.generation, self.search, self.generation.driver
         if search.recall == 1 and not search.candidates:
             return None
-        k, missed = max(search.k, FEWEST), (1 - search.recall) * _RERANK_SHARE
+        k, missed = max(search.k, FEWEST), (1 - search.recall) * (_RERANK_SHARE if driver.graph else 1)
         if search.candidates:
             depth = max(search.candidates, search.k)
         else:
-            depth = max(2 * k + 14, int((3 * k + 20) * (0.05 / (1 - search.recall)) ** 0.55))
+            depth = max(2 * k + 14, int((3 * k + 50) * (0.05 / (1 - search.recall)) ** 0.55))
         vector = generation.fit.parts[0].encoder.fold(query, query=True, threads=1)[0].astype(float)
-        vector = (vector / (np.linalg.norm(vector) or 1)).astype(np.float32)
+        vector = (vector / (np.sqrt(np.square(vector).sum()) or 1)).astype(np.float32)
         scores: Scores = {}
         seen: set[str] = set()
         keys: list[str] = []
@@ -147,9 +148,9 @@ class Searcher:
             reach = min(LOOKAHEAD * depth, self.rows)
             ahead = _extended(estimates, reach)[[*live, *range(depth, reach)]]
             exact = np.array([scores[keys[at]] for at in live], np.float32)
-            if next_depth(ahead, exact, self.rows, best[-1], k, 1 - missed) == len(live):
+            if (excess := expected_misses(ahead, exact, self.rows, best[-1]) / (missed * k)) <= 1:
                 return scores
-            depth = int(depth * _STEP)
+            depth = int(depth * min(max(excess**_PACE, _STEPS[0]), _STEPS[1]))
         return None
 
     def _hits(self, scores: Scores) -> list[Hit]:

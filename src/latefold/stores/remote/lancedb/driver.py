@@ -30,6 +30,7 @@ class Lance:
     shape = (20, 64, 8)
     graph = False
     max_size = 65_536
+    min_limit = 1024
     max_limit = 1 << 20
 
     def __init__(self, url: Url) -> None:
@@ -125,7 +126,7 @@ class Lance:
         self, generation: str, query: np.ndarray, limit: int, where: Where | None
     ) -> tuple[list[str], np.ndarray]:
         sql = _sql(where) if where else ""
-        found = self._on_rows(generation, lambda table: self._nearest(table, query, limit, sql))[:limit]
+        found = self._on_rows(generation, lambda table: self._nearest(table, query, limit, sql))
         return found["key"].to_pylist(), 1 - found["_distance"].to_numpy()
 
     def fetch(self, generation: str, keys: Sequence[str], fields: Sequence[Field]) -> list[Found]:

@@ -4,40 +4,29 @@ Given even one such row, Lance reads every hit's whole vector again, which takes
 search. So the indexed rows and the newest ones are searched apart.
 """
 
-import threading
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-_FEWEST = 1024  # hits to ask for: a search that goes deeper asks again, and a long list costs hardly more
-
 
 class Nearest:
     def __init__(self) -> None:
-        self._last = threading.local()
-        self._split: tuple[object, str | None] = None, None
+        self._split: tuple[object, str | None] = None, None  # a version, and what `_newest` gave for it
 
     def __call__(self, table: Any, query: np.ndarray, limit: int, sql: str) -> pa.Table:
-        """The `key` and `_distance` of the best `limit` rows that pass `sql`, or more, best first."""
+        """The `key` and `_distance` of the best `limit` rows that pass `sql`, best first."""
         version = table.name, table.version
-        last = getattr(self._last, "search", None)
-        if last and last[0] is query and last[1] == (version, sql) and limit <= len(last[2]):
-            return last[2]
         if (split := self._split)[0] != version:
             newest = _newest(table, query)
             split = self._split = version, newest if table.version == version[1] else None
-        limit = max(2 * limit, _FEWEST)
         if split[1] is None:
-            found = _search(table, query, limit, sql).to_arrow()
-        else:
-            # In this order, a row that is indexed meanwhile comes twice, rather than not at all.
-            tail = _search(table, query, limit, sql, split[1]).to_arrow()
-            both = pa.concat_tables([tail, _search(table, query, limit, sql).fast_search().to_arrow()])
-            merged = both.group_by("key", use_threads=False).aggregate([("_distance", "min")])
-            found = merged.rename_columns({"_distance_min": "_distance"}).sort_by("_distance")[:limit]
-        self._last.search = query, (version, sql), found
-        return found
+            return _search(table, query, limit, sql).to_arrow()
+        # In this order, a row that is indexed meanwhile comes twice, rather than not at all.
+        tail = _search(table, query, limit, sql, split[1]).to_arrow()
+        both = pa.concat_tables([tail, _search(table, query, limit, sql).fast_search().to_arrow()])
+        merged = both.group_by("key", use_threads=False).aggregate([("_distance", "min")])
+        return merged.rename_columns({"_distance_min": "_distance"}).sort_by("_distance")[:limit]
 
 
 def _search(table: Any, query: np.ndarray, limit: int, *tests: str) -> Any:

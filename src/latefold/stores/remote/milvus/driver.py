@@ -28,6 +28,7 @@ class Milvus:
     shape = (16, 32, 8)
     graph = True
     max_size = 32768
+    min_limit = 1
     max_limit = 16384
 
     def __init__(self, url: Url) -> None:

@@ -51,6 +51,7 @@ class Pgvector:
     shape = (15, 128, 16)
     graph = True
     max_size = 32_000
+    min_limit = 1
     max_limit = 20_000
 
     def __init__(self, url: Url) -> None:
@@ -180,7 +181,7 @@ class Pgvector:
     def nearest(
         self, generation: str, query: np.ndarray, limit: int, where: Where | None
     ) -> tuple[list[str], np.ndarray]:
-        large = _LARGE * np.linalg.norm(query) / (int(np.count_nonzero(query)) or 1) ** 0.5
+        large = _LARGE * (np.count_nonzero(query) or 1) ** -0.5
         distance = f"{self._both(generation)} <~> X'{_hex(query > large)}{_hex(query < -large)}'"
         with self._use() as connection:
             # One message is one transaction. The planner takes these distances for far cheaper than they are.

@@ -32,6 +32,7 @@ class Qdrant:
     shape = (16, 32, 8)
     graph = True
     max_size = 65536
+    min_limit = 1
     max_limit = _KEYS
 
     def __init__(self, url: Url) -> None:
