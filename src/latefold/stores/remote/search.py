@@ -124,7 +124,8 @@ class Searcher:
         else:
             depth = max(2 * k + 14, int((3 * k + 50) * (0.05 / (1 - search.recall)) ** 0.55))
         vector = generation.fit.parts[0].encoder.fold(query, query=True, threads=1)[0].astype(float)
-        vector = (vector / (np.sqrt(np.square(vector).sum()) or 1)).astype(np.float32)
+        length = np.sqrt(np.square(vector).sum())  # `norm` would set BLAS's threads spinning
+        vector = (vector / (length or 1)).astype(np.float32)
         scores: Scores = {}
         seen: set[str] = set()
         keys: list[str] = []
@@ -150,7 +151,7 @@ class Searcher:
             exact = np.array([scores[keys[at]] for at in live], np.float32)
             if (excess := expected_misses(ahead, exact, self.rows, best[-1]) / (missed * k)) <= 1:
                 return scores
-            depth = int(depth * min(max(excess**_PACE, _STEPS[0]), _STEPS[1]))
+            depth = int(depth * min(max(_STEPS[0], excess**_PACE), _STEPS[1]))
         return None
 
     def _hits(self, scores: Scores) -> list[Hit]:
