@@ -1,5 +1,6 @@
 """The usual recipe on Milvus: an HNSW index of floats, and float32 tokens as arrays of base64 strings."""
 
+import atexit
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -24,6 +25,7 @@ def serve(folder: Path) -> nullcontext[str]:
 class Usual:
     def __init__(self, url: str, name: str, data: Collection) -> None:
         self.name, self.data, self.link = name, data, Link(Url.parse(url))
+        atexit.register(self.link.close)
         self.muvera, ask = Muvera(data.dim, k_sim=5, dim_proj=16, r_reps=20), self.link.ask
         if not ask("has_collection", name):
             strings = {"element_type": DataType.VARCHAR, "max_capacity": 64, "max_length": MAX_VARCHAR}

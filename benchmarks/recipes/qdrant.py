@@ -1,5 +1,6 @@
 """The usual recipe on Qdrant: float encodings, and float32 tokens in the payload as base64."""
 
+import atexit
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -23,6 +24,7 @@ def serve(folder: Path) -> nullcontext[str]:
 class Usual:
     def __init__(self, url: str, name: str, data: Collection) -> None:
         self.name, self.data, self.link = name, data, Link(Url.parse(url))
+        atexit.register(self.link.close)
         self.muvera = Muvera(data.dim, k_sim=5, dim_proj=16, r_reps=20)
         with self.link() as client:
             if not client.collection_exists(name):

@@ -129,7 +129,7 @@ class Searcher:
         scores: Scores = {}
         seen: set[str] = set()
         keys: list[str] = []
-        limit, margin = 0, _MARGIN * max(1, self.rows / _MARGIN_ROWS) ** GROWTH
+        limit, margin = 0, _MARGIN * max(1, self.rows / _MARGIN_ROWS) ** GROWTH if driver.graph else 2.5
         while 2 * depth < self.rows and depth <= driver.max_limit:
             if limit < min(depth * 5 // 4, driver.max_limit):
                 check = driver.graph and not limit and not search.candidates

@@ -13,6 +13,7 @@ from .driver import PAGE, Qdrant, key_of
 
 class Local(Qdrant):
     graph = False
+    min_limit = 512
 
     def _matching(self, generation: str, where: Where | None) -> set[str]:
         with self._link(name := self._name(generation)) as client:
