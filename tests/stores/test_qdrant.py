@@ -13,6 +13,7 @@ import pytest
 
 qdrant_client = pytest.importorskip("qdrant_client")
 from qdrant_client import models as m  # noqa: E402
+from test_embedded import check_filters  # noqa: E402
 
 from latefold import Index  # noqa: E402
 from latefold.stores.remote.driver import Row, Unavailable  # noqa: E402
@@ -139,6 +140,10 @@ def test_requests_are_settled_indexed_and_deep_enough(server):
     assert all("wait=true" in path and "ordering=strong" in path for path in writes[1:])
     [search] = [body for _, path, body in server.seen if "query" in path]
     assert search["params"]["hnsw_ef"] >= search["limit"] and search["filter"]
+
+
+def test_filters_match_an_oracle(server):
+    check_filters(server.url)
 
 
 def test_a_batch_past_the_request_limit_is_split(server):

@@ -29,7 +29,7 @@ Scores = dict[str, float]  # by key
 def _best(scores: Scores, count: int) -> Scores:
     """The best documents' best passages, in order."""
     best: dict[str, str] = {}
-    for key in sorted(scores, key=lambda key: (-scores[key], key)):
+    for key in sorted(sorted(scores), key=scores.__getitem__, reverse=True):
         best.setdefault(first_key(key), key)
         if len(best) == count:
             break

@@ -38,22 +38,18 @@ class Lance:
         self._state_journal = Journal(self._tables.folder, f"{url.table}-state")
         self._journal = Journal(self._tables.folder, f"{url.table}-rows")
         self._nearest = Nearest()
-        self._latest: tuple[int, tuple[int, str]] | None = None  # the state, by its table's version
+        self._latest: tuple[Any, tuple[int, str]] | None = None  # a table, and the state in it
         self._state_journal.recover()
         self._journal.recover()
 
     def state(self) -> tuple[int, str] | None:
         def read(table: Any) -> tuple[int, str]:
-            latest, version = self._latest, table.version
-            if latest is None or latest[0] != version:
+            if (latest := self._latest) is None or latest[0] is not table:
                 (row,) = table.to_arrow().to_pylist()
-                latest = self._latest = version, (row["revision"], row["state"])
+                latest = self._latest = table, (row["revision"], row["state"])
             return latest[1]
 
-        if not self._tables.exists(self._name):
-            self._latest = None
-            return None
-        return self._tables.use(self._name, read)
+        return self._tables.use(self._name, read) if self._tables.exists(self._name) else None
 
     def swap(self, revision: int, state: str) -> bool:
         row = pa.table({"revision": [revision + 1], "state": [state]}, metadata=MARK)

@@ -12,14 +12,13 @@ import pyarrow as pa
 
 class Nearest:
     def __init__(self) -> None:
-        self._split: tuple[object, str | None] = None, None  # a version, and what `_newest` gave for it
+        self._split: tuple[object, str | None] = None, None  # a table, and what `_newest` gave for it
 
     def __call__(self, table: Any, query: np.ndarray, limit: int, sql: str) -> pa.Table:
         """The `key` and `_distance` of the best `limit` rows that pass `sql`, best first."""
-        version = table.name, table.version
-        if (split := self._split)[0] != version:
-            newest = _newest(table, query)
-            split = self._split = version, newest if table.version == version[1] else None
+        if (split := self._split)[0] is not table:
+            version, newest = table.version, _newest(table, query)
+            split = self._split = table, newest if table.version == version else None  # a thread may write
         if split[1] is None:
             return _search(table, query, limit, sql).to_arrow()
         # In this order, a row that is indexed meanwhile comes twice, rather than not at all.

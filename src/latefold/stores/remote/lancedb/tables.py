@@ -1,9 +1,8 @@
-"""The tables that latefold made in one folder: opened once, and read again if a writer got in the way."""
+"""The tables that latefold made in one folder, each at its latest commit."""
 
 import os
 import time
 from collections.abc import Callable
-from datetime import timedelta
 from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +15,7 @@ from ..driver import Gone, Unavailable
 from ..urls import NameTaken, Url
 
 T = TypeVar("T")
+Versions = set[tuple[str, int]]  # the name and inode of each manifest
 
 MARK = {b"latefold": b"1"}
 _ATTEMPTS = 6
@@ -34,7 +34,7 @@ class Tables:
         if self.folder.is_file():
             raise ValueError(f"{self.folder} is a file, but LanceDB needs a folder")
         self._url = url
-        self._open: dict[str, Any] = {}
+        self._open: dict[str, tuple[Versions, Any]] = {}
         self._connection: tuple[Any, Any] | None = None
         self._uses = count(1)
 
@@ -43,7 +43,7 @@ class Tables:
         """Connecting makes the folder, so this waits for a need."""
         if (connection := self._connection) is None:
             cache = lancedb.Session.default()
-            database = lancedb.connect(self.folder, read_consistency_interval=timedelta(0), session=cache)
+            database = lancedb.connect(self.folder, session=cache)
             connection = self._connection = database, cache
         return connection[0]
 
@@ -57,12 +57,16 @@ class Tables:
     def path(self, name: str) -> Path:
         return self.folder / f"{name}.lance"
 
+    def _versions(self, name: str) -> Versions:
+        try:
+            with os.scandir(os.path.join(self.folder, f"{name}.lance", "_versions")) as entries:
+                return {(entry.name, entry.inode()) for entry in entries if entry.name.endswith(".manifest")}
+        except (FileNotFoundError, NotADirectoryError):
+            return set()
+
     def exists(self, name: str) -> bool:
         """Whether it has had a commit. A writer that was killed in its first leaves a folder with none."""
-        found = any((self.path(name) / "_versions").glob("*.manifest"))
-        if not found:
-            self._open.pop(name, None)
-        return found
+        return bool(self._versions(name))
 
     def is_ours(self, name: str) -> bool:
         try:
@@ -71,19 +75,23 @@ class Tables:
             return False
 
     def __getitem__(self, name: str) -> Any:
-        if (table := self._open.get(name)) is None:
+        """As of its latest commit: the same object until there is another. To have Lance look for one would
+        take a fifth of each request's time.
+        """
+        versions, held = self._versions(name), self._open.get(name)
+        if held is None or held[0] != versions:
             table = self._database.open_table(name)
             if not MARK.items() <= (table.schema.metadata or {}).items():
                 raise self._url.taken(f"table {name!r}")
-            self._open[name] = table
-        return table
+            held = self._open[name] = versions, table
+        return held[1]
 
     def check_free(self, name: str) -> None:
         if self.exists(name):
             raise self._url.taken(f"table {name!r}")
 
     def create(self, name: str, data: Any) -> None:
-        self._open[name] = self._database.create_table(name, data, schema=data.schema)
+        self._database.create_table(name, data, schema=data.schema)
 
     def drop(self, name: str) -> None:
         self._database.drop_table(name)
