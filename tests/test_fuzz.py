@@ -7,7 +7,6 @@ import gzip
 import io
 import os
 import random
-import re
 import zipfile
 from contextlib import suppress
 
@@ -172,7 +171,5 @@ def test_a_url_is_refused_or_shown_without_its_password():
     for _ in range(ROUNDS * 10):
         password = "".join(rng.choices([*"/?@:#&=%1", "hunter"], k=rng.randrange(5))) + "hunter"
         place = rng.choice(["host", "host:5432/db", "host/db?table=t&x=a@b"])
-        if re.search(r"@.*\?", password):  # that makes a well-formed URL of another host
-            continue
         with suppress(ValueError):
             assert "hunter" not in Url.parse(f"postgresql://me:{password}@{place}").shown, password

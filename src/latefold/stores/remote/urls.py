@@ -39,6 +39,9 @@ class Url:
             raise ValueError("the URL's timeout must be a number of seconds above 0")
         others = "&".join("".join(pair) for pair in pairs if pair[0] not in own)
         secrets = [login.partition(":")[2], *(value for name, _, value in pairs if _SECRET.search(name))]
+        if ":" in login and "@" in query:  # what looks like the host may be the middle of a password
+            secrets += [*re.split("[:/]", place), *re.split("[=&@]", query.rpartition("@")[0])]
+            place = "***"
         return cls(
             base.replace(login, login.replace("@", "%40"), 1) + (others and f"?{others}"),
             table,
