@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -24,12 +25,9 @@ Page = tuple[str, Any, str | None, Metadata]  # an id, a flattened Pillow image,
 
 def held(index: Index, id: str, metadata: Metadata) -> Document | None:
     """The stored document, without its vectors, if it has this metadata."""
-
-    def spelling(fields: Metadata) -> str:  # to Python alone, 1 equals True
-        return json.dumps(json.loads(metadata_json(id, fields)), sort_keys=True)
-
-    stored, given = index.get(id, vectors=False), spelling(metadata)
-    return stored if stored and spelling(stored.metadata) == given else None
+    stored, given = index.get(id, vectors=False), json.loads(metadata_json(id, metadata))
+    spelling = partial(json.dumps, sort_keys=True)  # to Python alone, 1 equals True
+    return stored if stored and spelling(stored.metadata) == spelling(given) else None
 
 
 def _with_held(index: Index, rows: Iterable[Any]) -> Iterator[tuple[Any, ...]]:

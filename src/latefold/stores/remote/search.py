@@ -19,6 +19,7 @@ _PACE = 0.5  # the depth grows by this power of the excess of misses
 _STEPS = 1.5, 2  # but within these factors: a round trip costs as much as dozens of records
 _MARGIN = 4  # times the depth to ask for: a graph is accurate only at the top of its list
 _MARGIN_ROWS = 18_000  # past the size at which that was measured, the margin grows
+_SCAN_MARGIN = 2.5  # the same for an index that visits every row: enough for a round or two more
 _WIDEN = 3  # between the lengths of two lists that are compared
 _JUDGED = 5  # times k: the top on which they must agree
 _FETCH_ROWS = 256
@@ -129,7 +130,8 @@ class Searcher:
         scores: Scores = {}
         seen: set[str] = set()
         keys: list[str] = []
-        limit, margin = 0, _MARGIN * max(1, self.rows / _MARGIN_ROWS) ** GROWTH if driver.graph else 2.5
+        limit = 0
+        margin = _MARGIN * max(1, self.rows / _MARGIN_ROWS) ** GROWTH if driver.graph else _SCAN_MARGIN
         while 2 * depth < self.rows and depth <= driver.max_limit:
             if limit < min(depth * 5 // 4, driver.max_limit):
                 check = driver.graph and not limit and not search.candidates

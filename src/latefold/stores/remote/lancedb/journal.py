@@ -45,8 +45,9 @@ class Journal:
         """Within a turn."""
         before, first = self._files(table), not self._note.exists()
         self._note.write_text(json.dumps([table.name, sorted(before)]), encoding="ascii")
-        for path in [self._note, *[self._folder] * first]:
-            disk.sync(path)
+        disk.sync(self._note)
+        if first:
+            disk.sync(self._folder)
         yield
         self._keep(table, self._files(table) - before)
 

@@ -59,7 +59,7 @@ class Tables:
 
     def _versions(self, name: str) -> Versions:
         try:
-            with os.scandir(os.path.join(self.folder, f"{name}.lance", "_versions")) as entries:
+            with os.scandir(self.path(name) / "_versions") as entries:
                 return {(entry.name, entry.inode()) for entry in entries if entry.name.endswith(".manifest")}
         except (FileNotFoundError, NotADirectoryError):
             return set()
