@@ -30,14 +30,14 @@ def test_recall_follows_the_dial(collection, narrow):
     assert low < default < high
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_queries_that_share_a_direction_which_the_documents_lack(collection, seed):
-    documents, queries = collection[0], oracle.cone(collection[1], seed)
-    ids, index = oracle.names(len(documents)), latefold.Index()
-    index.add(ids, documents)
-    exact = index.search_many(queries, recall=1.0)
-    found = index.search_many(queries)
-    shared = [
-        {hit.id for hit in one} & {hit.id for hit in other} for one, other in zip(exact, found, strict=True)
-    ]
-    assert np.mean(list(map(len, shared))) >= 9.4
+@pytest.mark.parametrize("collection", ["selqa"], indirect=True)
+@pytest.mark.parametrize(("device", "floor"), [(None, 9.3), ("cpu", 9.55)])  # a device doubles its depth
+def test_queries_that_share_a_direction_which_the_documents_lack(collection, device, floor, tmp_path):
+    axis = oracle.random_sets(5, [2], 128)[0][1]  # most directions do no harm, but this one does
+    documents, queries = collection[0], [oracle.unit(tokens / 2 + axis) for tokens in collection[1]]
+    with latefold.Index(tmp_path) as index:
+        index.add(oracle.names(len(documents)), documents)
+        exact = [{hit.id for hit in hits} for hits in index.search_many(queries, recall=1.0)]
+    with latefold.Index(tmp_path, device=device) as index:
+        found = zip(exact, index.search_many(queries), strict=True)
+        assert np.mean([sum(hit.id in best for hit in hits) for best, hits in found]) >= floor

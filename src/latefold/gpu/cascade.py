@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from ..kernels.cascade import Request
-from ..kernels.depth import FEWEST, LOOKAHEAD, next_depth
+from ..kernels.depth import FEWEST, LOOKAHEAD, aim, next_depth
+from ..kernels.fold import Plan
 from .fold import Folding
 from .records import Records
 from .scan import Scanner
@@ -30,6 +31,7 @@ class Resident:
 
 @dataclass
 class Cascade:
+    plan: Plan
     folding: Folding
     scanner: Scanner
     segments: list[Resident]
@@ -61,14 +63,15 @@ class Cascade:
         out_rows, out_scores = np.full((len(queries), k), -1), np.zeros((len(queries), k), np.float32)
         depth = request.candidates or 2 * next_depth(_NOTHING, _NOTHING, 0, 0.0, judged, recall)
         depth = allowed if request.exhaustive else min(depth, allowed)
-        estimates = self._estimate(queries) if depth < allowed else None
+        if depth < allowed:
+            encodings = self.folding.fold(queries, query=True)
+            estimates, aims = self._estimate(encodings), self._aims(encodings, queries.lengths, recall)
         pending = np.arange(len(queries))
         while len(pending):
             which = self.folding.device.upload(pending)
             if whole := depth >= allowed:
                 rows = self.allowed.nonzero().T.expand(len(which), -1).contiguous()
             else:
-                assert estimates is not None
                 ordered, rows = estimates[which].topk(min(LOOKAHEAD * depth, allowed))
                 rows = rows[:, :depth].contiguous()
             scores = self._score(queries, which, rows)
@@ -83,13 +86,16 @@ class Cascade:
                 listed, scored = ordered.cpu().numpy(), scores.cpu().numpy()
                 for i in np.flatnonzero(~deeper):
                     deeper[i] = (
-                        next_depth(listed[i], scored[i], allowed, thresholds[i], judged, recall) > depth
+                        next_depth(listed[i], scored[i], allowed, thresholds[i], judged, aims[i]) > depth
                     )
             pending, depth = pending[deeper], 2 * depth
         return out_rows, out_scores
 
-    def _estimate(self, queries: Ragged) -> Tensor:
-        encodings = self.folding.fold(queries, query=True)
+    def _aims(self, encodings: Tensor, lengths: np.ndarray, recall: float) -> list[float]:
+        firsts = encodings[:, : len(self.plan.slots) * self.plan.block].contiguous().cpu().numpy()
+        return [aim(self.plan, *query, recall) for query in zip(firsts, lengths.tolist(), strict=True)]
+
+    def _estimate(self, encodings: Tensor) -> Tensor:
         estimates = self.scanner.scan(encodings, [segment.codes for segment in self.segments]) * self._factors
         # No overflow may pass for an excluded row.
         return estimates.nan_to_num_(0, 0, 0).where(self.allowed, -torch.inf)

@@ -6,7 +6,7 @@ import numpy as np
 from numba import carray
 
 from . import records, scan
-from .depth import FEWEST, LOOKAHEAD, next_depth
+from .depth import FEWEST, LOOKAHEAD, aim, next_depth
 from .fold import Plan, fold
 from .jit import inner, jit, pointer
 from .ranking import EXCLUDED, best, extend
@@ -50,17 +50,6 @@ def _estimate(encoding: np.ndarray, kind: int, book: np.ndarray, table: np.ndarr
         for row in range(len(allowed)):
             out[row] = out[row] if allowed[row] else EXCLUDED
     return estimates[:total]
-
-
-@inner
-def _trust(plan: Plan, encoding: np.ndarray, tokens: int) -> float:
-    """The share of its misses to allow a query. If its tokens crowd into a few buckets, they all err alike,
-    and the errors have longer tails than the stopping rule expects.
-    """
-    touched = 0
-    for bucket in range(0 if len(plan.sketch) else len(plan.slots)):  # of the first repetition
-        touched += encoding[bucket * plan.block] != 0
-    return max(0.4, touched / min(tokens, 10)) if 0 < touched < min(tokens, 10) else 1.0
 
 
 @inner
@@ -130,7 +119,7 @@ def search(
             for i in range(plan.size, len(encoding)):
                 encoding[i] = 0
             estimates = _estimate(encoding[: -(-plan.size // 8) * 8], kind, book, table, total)
-            recall = 1 - (1 - recall) * _trust(plan, encoding, lengths[item])
+            recall = aim(plan, encoding, lengths[item], recall)
             target = request.candidates or next_depth(ordered[:0], scores[:0], none, 0.0, judged, recall)
         else:
             listed, ceiling = _allowed(table, rows), EXCLUDED

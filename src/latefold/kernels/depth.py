@@ -9,12 +9,25 @@ the collections of benchmarks/engine.py and scale.py, with encodings from good t
 
 import numpy as np
 
+from .fold import Plan
 from .jit import jit
 
 LOOKAHEAD = 4  # the rule reads estimates to this many times the depth reached, and extrapolates from there
 FEWEST = 8  # a smaller k is too little to judge an encoding by, so the rule is given at least this
 _LINEAR, _SQUARE = 1.1, 0.3  # the log odds against an error of so many deviations: a widened normal tail
 _LATE = 0.3  # misses for each of the top k that lies in the second half of what was reranked
+
+
+@jit
+def aim(plan: Plan, encoding: np.ndarray, tokens: int, recall: float) -> float:
+    """The recall to give the rule for one query, of whose encoding only the first repetition is read.
+
+    Tokens that crowd into a few buckets all err alike, which gives longer tails than the rule expects.
+    """
+    touched, usual = 0, min(tokens, 10)
+    for bucket in range(0 if len(plan.sketch) else len(plan.slots)):
+        touched += encoding[bucket * plan.block] != 0
+    return 1 - (1 - recall) * max(0.4, touched / usual) if 0 < touched < usual else recall
 
 
 @jit

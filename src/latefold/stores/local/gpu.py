@@ -48,7 +48,7 @@ class DeviceSearch:
                 self._parts[part] = Folding(device, part.encoder.settings), Scanner(device, part.codec)
             segments = [self._resident(segment, codec) for segment in view.segments]
             allowed = device.upload(np.concatenate([mask for _, mask in view.members]))
-            self._views[view] = Cascade(*self._parts[part], segments, allowed)
+            self._views[view] = Cascade(part.encoder.plan, *self._parts[part], segments, allowed)
         return self._views[view]
 
     def _resident(self, segment: Segment, codec: TokenCodec) -> Resident:

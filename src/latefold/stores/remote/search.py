@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from ...effort import GROWTH
-from ...kernels.depth import FEWEST, LOOKAHEAD, expected_misses
+from ...kernels.depth import FEWEST, LOOKAHEAD, aim, expected_misses
 from ...kernels.jit import spread
 from ...records import Hit
 from ...tokens import TokenSets
@@ -119,13 +119,15 @@ class Searcher:
         generation, search, driver = self.generation, self.search, self.generation.driver
         if search.recall == 1 and not search.candidates:
             return None
-        k, missed = max(search.k, FEWEST), (1 - search.recall) * (_RERANK_SHARE if driver.graph else 1)
+        encoder = generation.fit.parts[0].encoder
+        vector = encoder.fold(query, query=True, threads=1)[0]
+        recall = aim(encoder.plan, vector, int(query.lengths[0]), search.recall)
+        k, missed = max(search.k, FEWEST), (1 - recall) * (_RERANK_SHARE if driver.graph else 1)
         if search.candidates:
             depth = max(search.candidates, search.k)
         else:
             depth = max(2 * k + 14, int((3 * k + 50) * (0.05 / (1 - search.recall)) ** 0.55))
-        vector = generation.fit.parts[0].encoder.fold(query, query=True, threads=1)[0].astype(float)
-        length = np.sqrt(np.square(vector).sum())  # `norm` would set BLAS's threads spinning
+        length = np.sqrt(np.square(vector, dtype=float).sum())  # `norm` would set BLAS's threads spinning
         vector = (vector / (length or 1)).astype(np.float32)
         scores: Scores = {}
         seen: set[str] = set()
