@@ -141,6 +141,26 @@ def test_generators_stream_through_many_buffers(tiny, monkeypatch):
     assert sum(done) == sum(map(len, texts.values()))
 
 
+def test_a_generator_may_reuse_one_dictionary_for_metadata(tiny):
+    def metadata(entry):
+        for n in range(3):
+            entry["n"] = n
+            yield entry
+
+    with Retriever(model=tiny) as retriever:
+        retriever.add(list(TEXTS), TEXTS.values(), metadata=metadata({}))
+        assert [retriever.get(id).metadata for id in TEXTS] == [{"n": 0}, {"n": 1}, {"n": 2}]
+
+
+def test_stored_texts_are_looked_up_many_to_a_request(tiny, monkeypatch):
+    ids, requests = [str(n) for n in range(600)], []
+    with Retriever(model=tiny) as retriever:
+        retriever.add(ids, ["a"] * 600)
+        get = retriever.index.store.get
+        monkeypatch.setattr(retriever.index.store, "get", lambda *given: requests.append(1) or get(*given))
+        assert retriever.add(ids, ["a"] * 599 + ["b"]) == 1 and len(requests) == 3
+
+
 def test_an_index_keeps_to_its_model(tiny, tmp_path):
     folder = tmp_path / "index"
     with Retriever(folder, model=tiny) as retriever:

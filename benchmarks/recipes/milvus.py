@@ -9,9 +9,9 @@ from fastembed.postprocess import Muvera
 from pybase64 import b64decode, b64encode
 from pymilvus import CollectionSchema, DataType, FieldSchema, MilvusClient
 
+from latefold.batches import runs
 from latefold.stores.remote.limits import cut
 from latefold.stores.remote.milvus.link import MAX_VARCHAR, Link
-from latefold.stores.remote.rows import runs
 from latefold.stores.remote.urls import Url
 
 from ..collection import Collection

@@ -9,8 +9,8 @@ from fastembed.postprocess import Muvera
 from pybase64 import b64decode, b64encode
 from qdrant_client import models
 
+from latefold.batches import runs
 from latefold.stores.remote.qdrant.link import Link
-from latefold.stores.remote.rows import runs
 from latefold.stores.remote.urls import Url
 
 from ..collection import Collection

@@ -3,13 +3,15 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import islice
+from typing import Any, TypeVar
 
 import numpy as np
 
 from .records import Document
 from .tokens import TokenSets, token_sets
 
+T = TypeVar("T")
 MAX_ID_LENGTH = 4096
 MAX_METADATA_BYTES = 1 << 20
 MAX_METADATA_DEPTH = 32
@@ -78,6 +80,12 @@ def batches(documents: Iterable[Document], dim: int | None) -> Iterator[Batch]:
         yield Batch(labels, TokenSets.trusted(arrays, dim))
 
 
+def runs(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    remaining = iter(items)
+    while run := list(islice(remaining, size)):
+        yield run
+
+
 def check_id(id: Any) -> str:
     if not isinstance(id, str):
         raise ValueError(f"id {id!r:.60} is of type {type(id).__name__}: ids are strings, so pass str(id)")
@@ -86,14 +94,12 @@ def check_id(id: Any) -> str:
     return str(id)
 
 
-def id_set(ids: Iterable[str], name: str) -> set[str]:
+def id_list(ids: Iterable[str], name: str) -> list[str]:
     """Ids to look up, which need not exist."""
     if isinstance(ids, str | bytes):
         raise ValueError(f"{name} is a single string: give a list of ids")
-    found = set(ids)
-    if not set(map(type, found)) <= {str}:
-        return set(map(check_id, found))
-    return found
+    found = list(ids)
+    return found if set(map(type, found)) <= {str} else list(map(check_id, found))
 
 
 def metadata_json(id: str, metadata: Any) -> str:

@@ -1,12 +1,12 @@
 """The index: checks what it is given, once, and hands it to a store."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
 from . import filters
 from .arguments import check_count, check_recall
-from .batches import batches, check_id, id_set
+from .batches import Batch, batches, check_id, id_list, runs
 from .codecs.encodings import KINDS
 from .codecs.tokens import TOKEN_BITS
 from .encoder import Encoder
@@ -20,6 +20,7 @@ from .stores.protocol import Options, Search, Store
 from .tokens import TokenSets, aligned, token_sets
 
 Where = dict[str, Any] | None
+LOOKUP = 256  # ids in one request to the store
 
 
 class Index:
@@ -79,19 +80,32 @@ class Index:
         rows = aligned(ids, documents=documents, metadata=metadata)
         self.put(Document(id, [Passage(vectors)], entry) for id, vectors, entry in rows)
 
-    def put(self, documents: Iterable[Document]) -> None:
-        """`add`, for documents that have text or several passages."""
-        self.store.put(batches(documents, self.store.dim))
+    def put(self, documents: Iterable[Document]) -> int:
+        """`add`, for documents that have text or several passages. Returns how many there were."""
+        count = 0
+
+        def counted(batch: Batch) -> Batch:
+            nonlocal count
+            count += batch.labels.passages.count(0)
+            return batch
+
+        self.store.put(map(counted, batches(documents, self.store.dim)))
+        return count
 
     def delete(self, ids: Iterable[str] | None = None, *, where: Where = None) -> int:
         """Delete the documents that are among `ids` and match `where`, and say how many there were."""
         if ids is None and not where:
             raise ValueError("nothing says what to delete: give ids or a filter")
-        return self.store.delete(None if ids is None else id_set(ids, "ids"), _filter(where))
+        return self.store.delete(None if ids is None else set(id_list(ids, "ids")), _filter(where))
 
     def get(self, id: str, *, vectors: bool = True) -> Document | None:
         """The document, or None. Its tokens are as they were stored, or None without `vectors`."""
-        return self.store.get(check_id(id), vectors)
+        return self.store.get([check_id(id)], vectors)[0]
+
+    def get_many(self, ids: Iterable[str], *, vectors: bool = True) -> Iterator[Document | None]:
+        """`get` for each id, in order. Several are read at once, which saves round trips to a database."""
+        some = runs(id_list(ids, "ids"), 8 if vectors else LOOKUP)  # a long document's tokens are large
+        return (document for run in some for document in self.store.get(run, vectors))
 
     def ids(self, *, where: Where = None) -> list[str]:
         return self.store.ids(_filter(where))
@@ -200,7 +214,7 @@ class Index:
         return self.store.count()
 
     def __contains__(self, id: object) -> bool:
-        return isinstance(id, str) and self.store.get(id, False) is not None
+        return isinstance(id, str) and self.store.get([id], False)[0] is not None
 
     def __enter__(self) -> Self:
         return self
@@ -229,6 +243,6 @@ def _search(
         check_count("k", k),
         check_recall(recall),
         _filter(where),
-        None if subset is None else id_set(subset, "subset"),
+        None if subset is None else set(id_list(subset, "subset")),
         None if candidates is None else check_count("candidates", candidates),
     )

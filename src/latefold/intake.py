@@ -7,9 +7,9 @@ from itertools import chain, islice
 from typing import Any
 
 from . import pooling
-from .batches import metadata_json
+from .batches import check_id, metadata_json, runs
 from .extras import require
-from .index import Index
+from .index import LOOKUP, Index
 from .models import ImageModel, TextModel
 from .passages import check_text, is_blank
 from .previews import Preview, digest
@@ -23,26 +23,35 @@ Progress = Callable[[int], None] | None
 Page = tuple[str, Any, str | None, Metadata]  # an id, a flattened Pillow image, its text and its metadata
 
 
-def held(index: Index, id: str, metadata: Metadata) -> Document | None:
-    """The stored document, without its vectors, if it has this metadata."""
-    stored, given = index.get(id, vectors=False), json.loads(metadata_json(id, metadata))
-    spelling = partial(json.dumps, sort_keys=True)  # to Python alone, 1 equals True
-    return stored if stored and spelling(stored.metadata) == spelling(given) else None
+def _with_held(index: Index, rows: Iterable[Any], ahead: int) -> Iterator[tuple[Any, ...]]:
+    """Each (id, ..., metadata) row, followed by the stored document if that has the same metadata.
 
-
-def _with_held(index: Index, rows: Iterable[Any]) -> Iterator[tuple[Any, ...]]:
-    """Each (id, ..., metadata) row, followed by what `held` gives."""
+    The document comes without its vectors. Rows are read and looked up `ahead` at a time.
+    """
     seen: set[str] = set()
-    for id, *content, metadata in rows:
-        stored = held(index, id, metadata)
-        if id in seen:
-            raise ValueError(f"the id {id!r} is given twice in one call")
-        seen.add(id)
-        yield id, *content, metadata or {}, stored
+    spelling = partial(json.dumps, sort_keys=True)  # to Python alone, 1 equals True
+    # Metadata is copied, as a generator may write the next document's into the same dictionary.
+    copies = ((check_id(id), *rest, json.loads(metadata_json(id, metadata))) for id, *rest, metadata in rows)
+    for run in runs(copies, ahead):
+        for row, stored in zip(run, index.get_many([id for id, *_ in run], vectors=False), strict=True):
+            if row[0] in seen:
+                raise ValueError(f"the id {row[0]!r} is given twice in one call")
+            seen.add(row[0])
+            yield *row, stored if stored and spelling(stored.metadata) == spelling(row[-1]) else None
+
+
+def changed_documents(index: Index, documents: Iterable[Document], progress: Progress) -> Iterator[Document]:
+    """Of ready vectors. Their metadata or text must tell two versions apart."""
+    rows = ((each.id, each, each.metadata) for each in documents)
+    for _, document, _, stored in _with_held(index, rows, LOOKUP):
+        if progress:
+            progress(sum(len(passage.vectors) for passage in document.passages))
+        if document.passages and (stored is None or stored.text != document.text):
+            yield document
 
 
 def changed_texts(index: Index, rows: Iterable[Any], progress: Progress) -> Iterator[Record]:
-    for id, text, metadata, stored in _with_held(index, rows):
+    for id, text, metadata, stored in _with_held(index, rows, LOOKUP):
         check_text(text, f"document {id!r}")
         if stored is None or stored.text != text:
             yield Record(id, text, metadata)
@@ -51,7 +60,8 @@ def changed_texts(index: Index, rows: Iterable[Any], progress: Progress) -> Iter
 
 
 def changed_pages(index: Index, rows: Iterable[Any], progress: Progress) -> Iterator[Page]:
-    for id, picture, text, metadata, stored in _with_held(index, rows):
+    # One at a time: pictures are large, and the frames of a TIFF are all one object.
+    for id, picture, text, metadata, stored in _with_held(index, rows, 1):
         if not isinstance(picture, require("PIL.Image", extra="images").Image) or 0 in picture.size:
             raise ValueError(f"page {id!r} is {picture!r:.60}: give a Pillow image, or call add_file")
         page, preview = images.flatten(picture), Preview.of(stored)

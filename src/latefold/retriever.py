@@ -3,7 +3,7 @@
 import functools
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -102,7 +102,7 @@ class Retriever:
         if self._pool not in (None, 1):
             raise ValueError(f"pool is for pages, and {model.name!r} reads text: leave it out")
         self._bind(model.settings)
-        return self._put(intake.encode_texts(model, chain([first], rows), progress))
+        return self.index.put(intake.encode_texts(model, chain([first], rows), progress))
 
     def add_pages(
         self,
@@ -126,7 +126,7 @@ class Retriever:
         factor = self._bind({**model.settings, "pool": self._pool or 1}).get("pool", 1)
         if self._pool not in (None, factor):
             raise ValueError(f"this index was built with pool {factor}, not {self._pool}; leave pool out")
-        return self._put(intake.encode_pages(model, chain([first], rows), factor, progress))
+        return self.index.put(intake.encode_pages(model, chain([first], rows), factor, progress))
 
     def add_file(self, path: str | os.PathLike[str]) -> int:
         """`add_pages` for a PDF or a picture, under the command line's ids. Pages that it has lost go."""
@@ -234,18 +234,6 @@ class Retriever:
         bound = self.index.bind_model(settings)
         self.load_model()  # checks again: another process may have bound its model first
         return bound
-
-    def _put(self, documents: Iterable[Document]) -> int:
-        count = 0
-
-        def counted() -> Iterator[Document]:
-            nonlocal count
-            for document in documents:
-                count += 1
-                yield document
-
-        self.index.put(counted())
-        return count
 
 
 def _mismatch(stored: dict[str, Any], name: str) -> ValueError:

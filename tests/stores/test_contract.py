@@ -9,6 +9,7 @@ import pytest
 
 import latefold
 from latefold import Document, Index, Passage, batches
+from latefold.stores.remote import generation
 
 ODD = [
     "it's",
@@ -176,6 +177,25 @@ def test_a_document_is_found_once_by_its_best_passage(location):
         index.put([Document("long", long.passages[:2])])
         assert index.info()["passages"] == 3 and index.search(sets[2])[0].score < 4
         assert index.delete(["long"]) == 1 and index.info()["passages"] == 1
+
+
+def test_many_documents_are_read_in_order_and_whole(location, monkeypatch):
+    monkeypatch.setattr(generation, "_READ_ROWS", 5)
+    passages = [Passage(tokens, str(at)) for at, tokens in enumerate(oracle.random_sets(9, [3] * 7, 32))]
+    held = {str(n): Document(str(n), passages[n % 7 :], {"n": n}) for n in range(12)}
+    asked = ["5", "never", *held, "5"]
+    with Index(location, token_bits=32) as index:
+        assert list(index.get_many(["5"])) == [None]
+        assert index.put(held.values()) == 12
+        for vectors in (False, True):
+            read = list(index.get_many(iter(asked), vectors=vectors))
+            assert [each and (each.id, each.text, each.metadata) for each in read] == [
+                each and (each.id, each.text, each.metadata) for each in map(held.get, asked)
+            ]
+        for each in filter(None, read):
+            np.testing.assert_array_equal(each.vectors, held[each.id].vectors)
+        with pytest.raises(ValueError, match="single string"):
+            index.get_many("5")
 
 
 def test_pages_of_1030_tokens_past_a_request_limit(location):

@@ -81,6 +81,7 @@ def _add_on_ray(args: argparse.Namespace, _: "Retriever", survey: Survey, progre
 
 
 def _run(args: argparse.Namespace, add: Callable[["Retriever", Survey, Progress], int]) -> int:
+    from ..intake import changed_documents
     from ..retriever import Retriever
 
     roots = [readers.locate(path) for path in args.paths]
@@ -112,7 +113,8 @@ def _run(args: argparse.Namespace, add: Callable[["Retriever", Survey, Progress]
         progress = partial(bars.advance, bars.add_task("Indexing", total=survey.characters + survey.tokens))
         written = add(retriever, survey, progress)
         for path in survey.vector_files:
-            written += precomputed.add(retriever.index, survey.documents(path), progress)
+            changed = changed_documents(retriever.index, survey.documents(path), progress)
+            written += retriever.index.put(changed)
         stale, gone = missing(retriever.index, roots, survey)
         # An emptied document must not live on under its old text, nor a shortened file's last pages.
         deleted = retriever.delete(survey.empty + stale + (gone if args.prune else []))

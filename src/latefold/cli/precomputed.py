@@ -1,17 +1,14 @@
 """Indexing token vectors that were made elsewhere, without mixing two models' vectors in one index."""
 
-from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..readers import Columns
 from ..readers.vectors import holds_vectors
-from ..records import Document
 from . import terminal
 from .terminal import count, short
 
 if TYPE_CHECKING:
-    from ..index import Index
     from ..retriever import Retriever
 
 
@@ -58,23 +55,3 @@ def admit(retriever: "Retriever", widths: dict[Path, int], *, model: str | None,
             )
     if model is not None:
         index.bind_model(retriever.load_model().settings)
-
-
-def add(index: "Index", documents: Iterable[Document], progress: Callable[[int], None]) -> int:
-    """Add or replace one file's documents, and return how many were new or changed."""
-    from ..intake import held
-
-    written = 0
-
-    def changed() -> Iterator[Document]:
-        nonlocal written
-        for document in documents:
-            for passage in document.passages:
-                progress(len(passage.vectors))
-                stored = held(index, document.id, document.metadata)
-                if stored is None or stored.text != document.text:
-                    written += 1
-                    yield document
-
-    index.put(changed())
-    return written

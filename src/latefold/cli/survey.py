@@ -122,8 +122,8 @@ def list_files(roots: list[Path], survey: Survey) -> list[Path]:
 def refuse_overwrites(index: "Index", survey: Survey, pruned: list[Path]) -> None:
     """Refuse an id that another source holds, unless it has moved from one that is being pruned."""
     read = {*survey.files, *survey.vector_files}
-    for id, path in survey.sources.items():
-        stored = index.get(id, vectors=False)
+    held = index.get_many(survey.sources, vectors=False)
+    for (id, path), stored in zip(survey.sources.items(), held, strict=True):
         if stored is not None and (old := stored.metadata.get("source", "the index")) != str(path):
             source = Path(str(old))
             if not (any(map(source.is_relative_to, pruned)) and (source in read or _is_lost(source, survey))):
@@ -133,17 +133,14 @@ def refuse_overwrites(index: "Index", survey: Survey, pruned: list[Path]) -> Non
 def missing(index: "Index", roots: list[Path], survey: Survey) -> tuple[list[str], list[str]]:
     """Ids from these paths that no file holds now: numbered pages and rows of files read, and the rest."""
     read, stale, gone = {*survey.files, *survey.vector_files}, [], []
-    for id in {id for root in roots for id in index.ids(where=options.under(root))}:
-        if (
-            id.startswith(survey.prefix)
-            and id not in survey.sources
-            and (stored := index.get(id, vectors=False))
-        ):
-            source = Path(str(stored.metadata["source"]))
-            if source in read and id.startswith(f"{survey.prefix}{source}#"):
-                stale.append(id)
-            elif source in read or _is_lost(source, survey):
-                gone.append(id)
+    under = {id for root in roots for id in index.ids(where=options.under(root))}
+    absent = [id for id in under if id.startswith(survey.prefix) and id not in survey.sources]
+    for stored in filter(None, index.get_many(absent, vectors=False)):
+        source = Path(str(stored.metadata["source"]))
+        if source in read and stored.id.startswith(f"{survey.prefix}{source}#"):
+            stale.append(stored.id)
+        elif source in read or _is_lost(source, survey):
+            gone.append(stored.id)
     return stale, gone
 
 

@@ -61,10 +61,8 @@ def _batches(
     """Ids, where each one's passages start, and the original tokens cut into passages as the stored are."""
     passages: list[np.ndarray] = []
     ids, firsts, size = [], [], 0
-    for id in index.ids():
-        if (stored := index.get(id)) is None:
-            continue
-        ends = np.cumsum([len(passage.vectors) for passage in stored.passages])
+    for stored in filter(None, index.get_many(index.ids())):
+        id, ends = stored.id, np.cumsum([len(passage.vectors) for passage in stored.passages])
         dim = stored.passages[0].vectors.shape[1]
         [tokens] = token_sets(
             [originals[id]], "the original of", dim=dim, holder="this index holds", names=[id]

@@ -81,10 +81,10 @@ class Service:
         if self._is_text([each.vectors is None for each in documents], "documents"):
             ids, texts = [each.id for each in documents], [each.text or "" for each in documents]
             return {"added": self._retriever.add(ids, texts, metadata=[each.metadata for each in documents])}
-        self._index.put(
+        added = self._index.put(
             Document(each.id, [Passage(each.vectors, each.text)], each.metadata or {}) for each in documents
         )
-        return {"added": len(documents)}
+        return {"added": added}
 
     def get(self, id: str, vectors: bool) -> Json | None:
         if (document := self._index.get(id, vectors=vectors)) is None:

@@ -1,6 +1,6 @@
 """What an index asks of the place that holds it. Everything here has been through a door already."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -81,7 +81,7 @@ class Store(Protocol):
 
     def delete(self, ids: set[str] | None, where: Filter | None) -> int: ...
 
-    def get(self, id: str, vectors: bool) -> Document | None: ...
+    def get(self, ids: Sequence[str], vectors: bool) -> list[Document | None]: ...
 
     def tokens(self, id: str, passage: int) -> np.ndarray | None:
         """Those of one passage, if it exists, without reading the rest of its document."""

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import repeat
@@ -123,14 +123,18 @@ class LocalStore:
                 draft.change(shape=list(shape))
             upkeep.tidy(draft, everything=True)
 
-    def get(self, id: str, vectors: bool) -> Document | None:
+    def get(self, ids: Sequence[str], vectors: bool) -> list[Document | None]:
         state = self.state
-        if (found := state.find(id)) is None:
-            return None
-        segment, rows = found
-        sets: Iterable[Any] = state.decode(segment, rows) if vectors else repeat(None)
-        passages = map(Passage, sets, map(segment.text, rows), map(segment.attachment, rows))
-        return Document(id, list(passages), segment.metadata(rows[0]))
+
+        def document(id: str) -> Document | None:
+            if (found := state.find(id)) is None:
+                return None
+            segment, rows = found
+            sets: Iterable[Any] = state.decode(segment, rows) if vectors else repeat(None)
+            passages = map(Passage, sets, map(segment.text, rows), map(segment.attachment, rows))
+            return Document(id, list(passages), segment.metadata(rows[0]))
+
+        return list(map(document, ids))
 
     def tokens(self, id: str, passage: int) -> np.ndarray | None:
         state = self.state

@@ -2,13 +2,15 @@
 
 import io
 import time
+from bisect import bisect
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import accumulate
 
 import numpy as np
 
-from ...batches import Batch
+from ...batches import Batch, runs
 from ...filters import Filter
 from ...fitting import Fit, folded
 from ...kernels.jit import spread
@@ -17,11 +19,12 @@ from ...records import Document, Passage
 from ...tokens import TokenSets
 from ..protocol import damage_in
 from .driver import MAX_TERMS, Driver, Field, Has, Join, Where
-from .rows import Label, document_rows, first_key, key_of, read_content, read_records, runs
+from .rows import Label, document_rows, first_key, key_of, read_content, read_records
 from .state import State
 from .terms import FIRST, id_term, matches, prefilter
 
 _FIRSTS = Has((FIRST,))
+_READ_ROWS = 1024  # in one request, on a database that can read them as of one commit
 _WRITE_ROWS = 512  # bounds the float encodings in memory
 
 
@@ -89,7 +92,7 @@ class Generation:
 
     def select(self, selection: Selection) -> Iterator[Label]:
         if selection.ids is not None:
-            keys = runs(map(key_of, selection.ids), 1024)
+            keys = runs(map(key_of, selection.ids), _READ_ROWS)
             found: Iterable = (row for run in keys for row in self.fetch(run, "label").items())
         elif test := prefilter(selection.where, None):
             where: Where = _FIRSTS if test is True else Join("all", (_FIRSTS, test))
@@ -98,20 +101,27 @@ class Generation:
             found = []
         return filter(selection.allows, (Label.read(label) for _, (label,) in found))
 
-    def get(self, id: str, vectors: bool) -> Document | None:
+    def get(self, ids: Sequence[str], vectors: bool) -> list[Document | None]:
+        """Each document comes from one request, for all the rows that its own label lists."""
         fields: list[Field] = ["label", "text", "record"] if vectors else ["label", "text"]
-        first, keys = key_of(id), [key_of(id)]
-        while True:  # until one request has fetched all that its own label lists
-            if first not in (rows := self.fetch(keys, *fields)):
-                return None
-            label = Label.read(rows[first][0])
-            if label.passages <= len(keys):
-                break
-            keys = label.keys()
-        held = [rows[key] for key in keys if key in rows and label.owns(key, rows[key][0])]
-        sets = self.decode([row[2] for row in held]).arrays if vectors else [None] * len(held)
-        passages = [Passage(tokens, *read_content(row[1])) for tokens, row in zip(sets, held, strict=True)]
-        return Document(id, passages, label.metadata)
+        found: dict[str, Document] = {}
+        wanted = [(id, [key_of(id)]) for id in ids]
+        while wanted:
+            ends = list(accumulate(len(keys) for _, keys in wanted))
+            count = max(1, bisect(ends, _READ_ROWS))
+            asked, wanted = wanted[:count], wanted[count:]
+            rows = self.fetch((key for _, keys in asked for key in keys), *fields)
+            for id, keys in asked:
+                if keys[0] not in rows:
+                    continue
+                if (label := Label.read(rows[keys[0]][0])).passages > len(keys):
+                    wanted.append((id, label.keys()))
+                    continue
+                held = [rows[key] for key in keys if key in rows and label.owns(key, rows[key][0])]
+                sets = self.decode([row[2] for row in held]).arrays if vectors else [None] * len(held)
+                passages = [Passage(t, *read_content(row[1])) for t, row in zip(sets, held, strict=True)]
+                found[id] = Document(id, passages, label.metadata)
+        return list(map(found.get, ids))
 
     def tokens(self, id: str, passage: int) -> np.ndarray | None:
         for label in self.select(Selection(ids={id})):

@@ -12,14 +12,14 @@ from zlib import crc32
 
 import numpy as np
 
-from ...batches import BATCH_BYTES
+from ...batches import BATCH_BYTES, runs
 from ...codecs.tokens import TokenCodec
 from ...fitting import Fit, Shape
 from ...tokens import TokenSets
 from ..review import refit_is_due
 from .driver import Driver, Row, Unavailable
 from .generation import Generation
-from .rows import Label, first_key, row_terms, runs
+from .rows import Label, first_key, row_terms
 from .state import Ledger, State
 
 _SAMPLE_ROWS = 1024

@@ -1,10 +1,9 @@
 """What a row's key and blobs hold."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from hashlib import blake2b
-from itertools import islice
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from ...records import Metadata
 from .driver import Row
 from .terms import FIRST, id_term, metadata_terms
 
-T = TypeVar("T")
 _STAMP = 8  # a label's first bytes: a hash of the contents, which tells a passage left by another version
 
 
@@ -116,9 +114,3 @@ def document_rows(batch: Batch, vectors: np.ndarray, records: list[np.ndarray]) 
             )
         stop = start
     return rows[::-1]
-
-
-def runs(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    remaining = iter(items)
-    while run := list(islice(remaining, size)):
-        yield run

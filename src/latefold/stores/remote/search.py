@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from ...batches import runs
 from ...effort import GROWTH
 from ...kernels.depth import FEWEST, LOOKAHEAD, aim, expected_misses
 from ...kernels.jit import spread
@@ -11,7 +12,7 @@ from ...records import Hit
 from ...tokens import TokenSets
 from ..protocol import Search
 from .generation import Generation, Selection
-from .rows import Label, first_key, passage_of, read_content, read_records, runs
+from .rows import Label, first_key, passage_of, read_content, read_records
 from .terms import prefilter
 
 _RERANK_SHARE = 0.7  # of the misses that a recall allows; the rest are left to a graph

@@ -4,7 +4,7 @@ import math
 import pickle
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -184,8 +184,8 @@ class RemoteStore:
             pass
         self._read(lambda _, generation: self.driver.tidy(generation.name, everything=True), None)
 
-    def get(self, id: str, vectors: bool) -> Document | None:
-        return self._read(lambda _, generation: generation.get(id, vectors), None)
+    def get(self, ids: Sequence[str], vectors: bool) -> list[Document | None]:
+        return self._read(lambda _, generation: generation.get(ids, vectors), [None] * len(ids))
 
     def tokens(self, id: str, passage: int) -> np.ndarray | None:
         return self._read(lambda _, generation: generation.tokens(id, passage), None)
