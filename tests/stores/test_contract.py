@@ -251,6 +251,21 @@ def test_documents_that_arrive_one_at_a_time(location):
         assert [hits[0].id for hits in results] == oracle.names(80)
 
 
+def test_a_large_add_to_a_small_index_is_written_once_and_indexed_after(url, monkeypatch):
+    sets, steps = oracle.topical(1, 220), []
+    with Index(url) as index:
+        index.add(oracle.names(20), sets[:20], metadata=[{"old": True}] * 20)
+        driver = index.store.driver
+        write, tidy = driver.write, driver.tidy
+        monkeypatch.setattr(driver, "write", lambda *given: steps.append(len(given[1])) or write(*given))
+        monkeypatch.setattr(driver, "tidy", lambda *given, **how: steps.append("tidy") or tidy(*given, **how))
+        index.add(oracle.names(220)[20:], sets[20:])
+        assert steps == [20, 200, "tidy"] and len(index) == 220
+        assert sorted(index.ids(where={"old": True})) == sorted(oracle.names(20))
+        found = index.search_many([sets[3], sets[103]], 1, candidates=20)
+        assert [hits[0].id for hits in found] == ["3", "103"]
+
+
 def test_racing_writers_and_refits_lose_nothing(location):
     sets, start = oracle.topical(8, 120), threading.Barrier(3)
 

@@ -42,6 +42,11 @@ def is_unfit(fit: Fit, sample: TokenSets, fitted: int, rows: int) -> bool:
     return fit.tokens.can_grow(int(sample.lengths.sum())) or refit_is_due(fit, sample, homes, fitted, rows, 1)
 
 
+def is_dwarfed(state: State, arriving: int) -> bool:
+    """Whether to refit before so many rows are written, which then need no copying or indexing one by one."""
+    return arriving >= 4 * max(state.fitted, state.reviewed, 32)
+
+
 def check_size(driver: Driver, size: int) -> None:
     if size > driver.max_size:
         raise ValueError(
@@ -66,8 +71,13 @@ def rebuild(
     fit: Fit,
     sample: TokenSets | None,
     threads: int | None,
+    *,
+    loading: bool,
 ) -> Generation | None:
-    """Replace `old`, which is `state`'s generation, unless another writer gets there first."""
+    """Replace `old`, which is `state`'s generation, unless another writer gets there first.
+
+    With `loading`, the sample is about to be written, so indexing and counting rows wait for that.
+    """
     ledger, name = Ledger(driver), secrets.token_hex(4)
 
     def announce(now: State) -> State | None:
@@ -78,7 +88,8 @@ def rebuild(
             return None
         with ledger.beating(name):
             new = Generation.create(driver, name, fit, sample)
-            if rows := _copy(old, new, threads) if old else 0:
+            copied = _copy(old, new, threads) if old else 0
+            if rows := 0 if loading else copied:
                 driver.tidy(name, everything=False)
         outcome = {"dim": fit.tokens.dim, "shape": state.shape, "reviewed": rows, "changes": 0}
         ledger.change_build(name, generation=name, building=None, fitted=rows or len(sample or ()), **outcome)

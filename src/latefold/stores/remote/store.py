@@ -53,7 +53,7 @@ class RemoteStore:
             self._ledger.create(State(options.token_bits or 8))
         while given and not (state := self._ledger.settled()).generation:
             fit = Fit(TokenCodec(given.dim, state.token_bits), given=given)
-            refit.rebuild(self.driver, state, None, fit, None, None)
+            refit.rebuild(self.driver, state, None, fit, None, None, loading=True)
         held = self._read(lambda _, generation: generation.fit.given, None) if given else None
         options.check_against(self._ledger.read().token_bits, self.driver.encoding, held)
 
@@ -108,22 +108,24 @@ class RemoteStore:
     def put(self, batches: Iterable[Batch]) -> None:
         rows = 0
         for batch in _all_checked(batches):
-            self._write(partial(self._put, batch))
+            self._write(partial(self._put, batch, not rows))
             rows += len(batch.sets)
         self._upkeep(rows)
 
-    def _put(self, batch: Batch, state: State, generation: Generation | None) -> None:
-        while not (generation and generation.fit.parts):  # the first documents make the first fit
-            check_width(batch.sets, state.dim, f"document {batch.labels.ids[0]!r}")
-            self._rebuild(state, generation, batch.sets)
+    def _put(self, batch: Batch, first: bool, state: State, generation: Generation | None) -> None:
+        check_width(batch.sets, state.dim, f"document {batch.labels.ids[0]!r}")
+        dwarfed = first and refit.is_dwarfed(state, len(batch.sets))
+        while dwarfed or not (generation and generation.fit.parts):  # then the fit is made from this batch
+            self._rebuild(state, generation, batch.sets, loading=True)
             if self._ledger.settled().generation != state.generation:
                 return  # `_write` comes round again
-        check_width(batch.sets, state.dim, f"document {batch.labels.ids[0]!r}")
         generation.put(batch, self._threads)
 
-    def _rebuild(self, state: State, old: Generation | None, sample: TokenSets) -> bool:
+    def _rebuild(
+        self, state: State, old: Generation | None, sample: TokenSets, *, loading: bool = False
+    ) -> bool:
         fit = refit.new_fit(self.driver, state, old, sample)
-        new = refit.rebuild(self.driver, state, old, fit, sample, self._threads)
+        new = refit.rebuild(self.driver, state, old, fit, sample, self._threads, loading=loading)
         self._cached = new or self._cached
         return new is not None
 
