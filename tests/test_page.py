@@ -19,7 +19,12 @@ TEXTS = {
     "long": "-" * 30 + " the quick brown fox      " * 8 + " " * 200 + "END",
     "w" * 300: "w" * 90,
 }
-METADATA = [{"title": MARKUP, MARKUP: MARKUP}, {"year": 2020}, {"year": "2020"}, {"year": 1999}]
+METADATA = [
+    {"title": MARKUP, MARKUP: MARKUP},
+    {"year": 2020, "post": 2**60 + 1},
+    {"year": "2020", "post": 2**60},
+    {"year": 1999},
+]
 
 
 @pytest.fixture(scope="module")
@@ -114,6 +119,12 @@ def test_keyboard_filters_and_history(page, address):
     page.get_by_label("Remove this filter").press("Enter")
     page.get_by_role("button", name="year: 1999").press("Enter")
     expect(hits).to_have_count(1)
+
+
+def test_a_64_bit_number_is_shown_and_filtered_exactly(page, address):
+    page.goto(f"{address}#q=fox")
+    page.get_by_role("button", name=f"post: {2**60 + 1}").click()
+    expect(page.locator(".hit h2")).to_have_text(["emoji"])
 
 
 def test_a_phone_shows_everything_within_its_width(page, address):

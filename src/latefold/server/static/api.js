@@ -6,6 +6,12 @@ export function remember(key) {
 
 export const hasKey = () => sessionStorage.getItem("key") !== null;
 
+/** JSON, in which an integer that a float would round, such as a 64-bit id, keeps its digits in `rawJSON`. */
+export const parse = (text) =>
+  JSON.parse(text, (_, value, context) =>
+    Number.isInteger(value) && !Number.isSafeInteger(value) ? JSON.rawJSON(context.source) : value,
+  );
+
 /** The response. Throws an Error whose `status` is the server's, or undefined if it did not answer. */
 export async function call(path, body, signal) {
   const headers = { "Content-Type": "application/json" };

@@ -1,5 +1,7 @@
 // The filter rows, each a [field, operator, value] of strings.
 
+import { parse } from "./api.js";
+
 const list = document.getElementById("filters");
 const rows = () => [...list.children].map((row) => [...row.querySelectorAll("[name]")]);
 
@@ -25,7 +27,7 @@ export function add(values = ["", "$in", ""]) {
 export function where() {
   const tests = read().map(([field, operator, text]) => {
     const literal = /^(true|false|-?(0|[1-9]\d*)(\.\d+)?)$/.test(text);
-    const values = literal ? [text, JSON.parse(text)] : [text];
+    const values = literal ? [text, parse(text)] : [text];
     if (operator === "$in" || operator === "$nin") return { [field]: { [operator]: values } };
     const bounds = values.filter((value) => typeof value !== "boolean");
     return { $or: bounds.map((bound) => ({ [field]: { [operator]: bound } })) };

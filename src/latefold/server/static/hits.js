@@ -102,7 +102,7 @@ function tags(hit, narrow) {
   const tag = (label, field, value) =>
     element("button", { title: "Show only these", onclick: () => narrow(field, String(value)) }, label);
   const buttons = Object.entries(rest)
-    .flatMap(([field, values]) => [values].flat().map((value) => [field, value]))
+    .flatMap(([field, values]) => [values].flat().map((value) => [field, value?.rawJSON ?? value]))
     .filter(([, value]) => typeof value !== "object" && value !== "")
     .slice(0, TAGS)
     .map(([field, value]) => tag(`${field}: ${value}`, field, value));

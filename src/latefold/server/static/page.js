@@ -1,6 +1,6 @@
 // The page's state is its URL's fragment, so a search can be bookmarked, shared and gone back to.
 
-import { call, hasKey, remember } from "./api.js";
+import { call, hasKey, parse, remember } from "./api.js";
 import * as filters from "./filters.js";
 import { card, element } from "./hits.js";
 
@@ -69,7 +69,7 @@ async function outcome(signal) {
   $("status").textContent = "Searching…";
   const start = performance.now();
   const response = await call("search", body, signal);
-  const { hits } = await response.json();
+  const { hits } = parse(await response.text());
   const stages = [...(response.headers.get("Server-Timing") ?? "").matchAll(/(\w+);dur=([\d.]+)/g)];
   const timings = stages.map(([, stage, time]) => ` · ${stage} ${milliseconds(Number(time))}`).join("");
   const status = `${count(hits.length, "hit")} in ${milliseconds(performance.now() - start)}${timings}`;
