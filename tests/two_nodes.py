@@ -47,6 +47,10 @@ def stored(url):
     return 0
 
 
+def is_busy(actor):
+    return "submit" in Path(f"/proc/{actor['Pid']}/cmdline").read_text()
+
+
 def main(url, corpus):
     isolate()
     import ray
@@ -70,13 +74,10 @@ def main(url, corpus):
         nodes.add_node(num_cpus=2, num_gpus=0, object_store_memory=100 << 20)
         command = [sys.executable, "-m", "latefold", "index", url, corpus, "--ray", nodes.address, "--json"]
         with cluster.connect(nodes.address), subprocess.Popen(command, stdout=subprocess.PIPE) as run:
-            while not stored(url):
+            while not (stored(url) and len(both := writers()) == 2 and (busy := [*filter(is_busy, both)])):
                 assert run.poll() is None
                 time.sleep(0.1)
-            busy = [
-                each for each in writers() if "submit" in Path(f"/proc/{each['Pid']}/cmdline").read_text()
-            ]
-            report = {"nodes": len({each["Address"]["NodeID"] for each in writers()})}
+            report = {"nodes": len({each["Address"]["NodeID"] for each in both})}
             os.kill(busy[0]["Pid"], signal.SIGKILL)
             report["at_kill"] = stored(url)
             report["command"] = run.communicate()[0].decode()
