@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from latefold import Document, Encoder, Index, Passage, batches
+from latefold.kernels.isa import ISA
 
 # The largest error of a stored token, as a share of its length, on tokens with no structure to exploit.
 ERRORS = {32: 0, 16: 1e-4, 8: 0.02, 4: 0.2, 2: 0.5, 1: 0.8}
@@ -29,8 +30,9 @@ def test_tokens_and_scores_at_every_width(bits, dim):
     errors = np.linalg.norm(np.concatenate(stored) - np.concatenate(documents), axis=1)
     assert errors.mean() <= ERRORS[bits]
     scores = {hit.id: hit.score for hit in index.search(query)}
-    tolerance = 1e-4 if bits > 8 else 0.15 / np.sqrt(dim)  # the query is rounded to bytes
-    assert_allclose([scores[id] for id in oracle.names(6)], oracle.maxsim(query, stored), atol=2 * tolerance)
+    # The query is rounded to bytes, and more coarsely where products are first summed in 16 bits.
+    tolerance = 2e-4 if bits > 8 else (0.6 if ISA.sums_in_16_bits else 0.3) / np.sqrt(dim)
+    assert_allclose([scores[id] for id in oracle.names(6)], oracle.maxsim(query, stored), atol=tolerance)
 
 
 @pytest.mark.parametrize(
