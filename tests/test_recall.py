@@ -30,14 +30,24 @@ def test_recall_follows_the_dial(collection, narrow):
     assert low < default < high
 
 
-@pytest.mark.parametrize("collection", ["selqa"], indirect=True)
-@pytest.mark.parametrize(("device", "floor"), [(None, 9.3), ("cpu", 9.55)])  # a device doubles its depth
-def test_queries_that_share_a_direction_which_the_documents_lack(collection, device, floor, tmp_path):
-    axis = oracle.random_sets(5, [2], 128)[0][1]  # most directions do no harm, but this one does
-    documents, queries = collection[0], [oracle.unit(tokens / 2 + axis) for tokens in collection[1]]
-    with latefold.Index(tmp_path) as index:
+def kept(documents, queries, folder, device=None):
+    """How many of the ten that a full search finds a default one does, on average."""
+    with latefold.Index(folder) as index:
         index.add(oracle.names(len(documents)), documents)
         exact = [{hit.id for hit in hits} for hits in index.search_many(queries, recall=1.0)]
-    with latefold.Index(tmp_path, device=device) as index:
+    with latefold.Index(folder, device=device) as index:
         found = zip(exact, index.search_many(queries), strict=True)
-        assert np.mean([sum(hit.id in best for hit in hits) for best, hits in found]) >= floor
+        return np.mean([sum(hit.id in best for hit in hits) for best, hits in found])
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_queries_that_share_a_direction_which_the_documents_lack(collection, seed, tmp_path):
+    assert kept(collection[0], oracle.cone(collection[1], seed), tmp_path) >= 9.4
+
+
+@pytest.mark.parametrize("collection", ["selqa"], indirect=True)
+@pytest.mark.parametrize(("device", "floor"), [(None, 9.4), ("cpu", 9.55)])  # a device doubles its depth
+def test_queries_that_crowd_into_a_few_buckets(collection, device, floor, tmp_path):
+    axis = oracle.random_sets(5, [2], 128)[0][1]  # most directions do no harm, but this one does
+    queries = [oracle.unit(tokens / 2 + axis) for tokens in collection[1]]
+    assert kept(collection[0], queries, tmp_path, device) >= floor
