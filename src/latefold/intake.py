@@ -82,9 +82,9 @@ def encode_texts(model: TextModel, records: Iterable[Record], progress: Progress
 
 
 def encode_pages(
-    model: ImageModel, pages: Iterator[Page], pool: int, progress: Progress
+    model: ImageModel, pages: Iterable[Page], pool: int, progress: Progress
 ) -> Iterator[Document]:
-    while batch := list(islice(pages, model.batch_size)):
+    for batch in runs(pages, model.batch_size):
         encoded = model.pages([page for _, page, _, _ in batch])
         for (id, page, text, metadata), (vectors, grid) in zip(batch, encoded, strict=True):
             pooled, homes = pooling.pool(vectors, pool)

@@ -2,7 +2,6 @@
 
 import argparse
 from collections.abc import Callable, Iterator
-from itertools import islice
 from typing import TYPE_CHECKING
 
 from ..readers import Record, images
@@ -32,8 +31,10 @@ def wanted(args: argparse.Namespace) -> bool:
 
 
 def add(retriever: "Retriever", records: Iterator[Record], progress: Callable[[int], None]) -> int:
+    from ..batches import runs
+
     count = 0
-    while batch := list(islice(records, COMMIT)):
+    for batch in runs(records, COMMIT):
         ids, texts, fields = zip(*batch, strict=True)
         pages = map(images.draw, batch)
         count += retriever.add_pages(ids, pages, texts=texts, metadata=fields, progress=progress)

@@ -116,12 +116,17 @@ class Generation:
                     continue
                 if (label := Label.read(rows[keys[0]][0])).passages > len(keys):
                     wanted.append((id, label.keys()))
-                    continue
-                held = [rows[key] for key in keys if key in rows and label.owns(key, rows[key][0])]
-                sets = self.decode([row[2] for row in held]).arrays if vectors else [None] * len(held)
-                passages = [Passage(t, *read_content(row[1])) for t, row in zip(sets, held, strict=True)]
-                found[id] = Document(id, passages, label.metadata)
+                else:
+                    found[id] = self._document(label, keys, rows, vectors)
         return list(map(found.get, ids))
+
+    def _document(
+        self, label: Label, keys: list[str], rows: dict[str, list[bytes]], vectors: bool
+    ) -> Document:
+        held = [rows[key] for key in keys if key in rows and label.owns(key, rows[key][0])]
+        sets = self.decode([row[2] for row in held]).arrays if vectors else [None] * len(held)
+        passages = [Passage(tokens, *read_content(row[1])) for tokens, row in zip(sets, held, strict=True)]
+        return Document(label.id, passages, label.metadata)
 
     def tokens(self, id: str, passage: int) -> np.ndarray | None:
         for label in self.select(Selection(ids={id})):
