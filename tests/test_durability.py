@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from latefold import Encoder, Index
+from latefold import Document, Encoder, Index, Passage
 from latefold.cli import main
 from latefold.stores.local.catalog import Catalog
 
@@ -161,6 +161,32 @@ def test_a_backup_keeps_deletions_and_settings_and_overwrites_nothing(tmp_path):
         assert copy.search(QUERY, 50) == index.search(QUERY, 50) and "3" not in copy
     with pytest.raises(ValueError, match="new or empty folder"):
         index.backup(tmp_path / "copy")
+
+
+@pytest.mark.parametrize("token_bits", [32, 8, 2])
+def test_a_backup_holds_nothing_of_a_deleted_or_replaced_document(tmp_path, token_bits):
+    rng = np.random.default_rng(0)
+
+    def document(id, word):
+        passages = [Passage(rng.standard_normal((9, 16)), f"{word}1", f"{word}2".encode()) for _ in "ab"]
+        return Document(id, passages, {"note": f"{word}3"})
+
+    with Index(tmp_path / "index", token_bits=token_bits) as index:
+        index.put([*(document(id, "kept") for id in IDS), document("gone4", "gone"), document("old", "gone")])
+        found = map(index.store.state.find, ["gone4", "old"])
+        secrets = [
+            b"gone",
+            *(record.tobytes() for segment, rows in found for record in segment.records(rows)),
+        ]
+        index.delete(["gone4"])
+        index.put([document("old", "new")])
+        index.backup(tmp_path / "copy")
+        with Index(tmp_path / "copy") as copy:
+            copy.check()
+            assert copy.ids() == index.ids()
+            assert copy.search(QUERY, 50, text="kept1") == index.search(QUERY, 50, text="kept1")
+    stored = [b"".join(map(Path.read_bytes, (tmp_path / name).iterdir())) for name in ("index", "copy")]
+    assert all(secret in stored[0] and secret not in stored[1] for secret in secrets)
 
 
 def test_a_folder_of_other_files_is_left_alone(tmp_path):

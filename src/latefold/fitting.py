@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
 
+from .caching import cached_property
 from .centers import WORTHWHILE, Moments
 from .codecs.encodings import EncodingCodec
 from .codecs.tokens import TokenCodec
 from .encoder import Encoder
-from .encoder.settings import Settings
+from .encoder.constructions import is_improved
+from .encoder.settings import Settings, in_range
 from .kernels.fold import Plan
 from .kernels.jit import spread
 from .tokens import TokenSets
@@ -71,6 +73,17 @@ class Part:
 
         spread(work, len(sets), threads, grain=16)
         return codes, factors
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], given: Encoder | None, encoding: str) -> "Part":
+        encoder = given or Encoder.from_settings(Settings.from_arrays(arrays))
+        if not (given or is_improved(encoder.settings)):
+            raise ValueError("its encoder is not one that an index fits")
+        center = np.array(_stored(arrays, "origin"))
+        mean, book = (np.array(_stored(arrays, name), np.float32) for name in ("mean", "book"))
+        if (center.shape, mean.shape) != ((encoder.dim,), (-(-encoder.size // 8) * 8,)):
+            raise ValueError("its encoder does not fit its centre or its codes")
+        return cls(center, encoder, EncodingCodec(encoding, mean, book))
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,15 +164,24 @@ class Fit:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], dim: int, token_bits: int, encoding: str) -> "Fit":
+        """Everything that a kernel will rely on is checked, since the arrays were stored."""
+
         def under(prefix: object) -> dict[str, np.ndarray]:
             return {name.split("/")[1]: arrays[name] for name in arrays if name.startswith(f"{prefix}/")}
 
         given = Encoder.from_settings(Settings.from_arrays(under("given"))) if under("given") else None
         parts: list[Part] = []
         while own := under(len(parts)):
-            encoder = given or Encoder.from_settings(Settings.from_arrays(own))
-            codec = EncodingCodec(encoding, *(np.array(own[name], np.float32) for name in ("mean", "book")))
-            if (encoder.dim, *own["origin"].shape, len(codec.mean)) != (dim, dim, -(-encoder.size // 8) * 8):
-                raise ValueError("its encoder does not fit its tokens or its codes")
-            parts.append(Part(np.array(own["origin"]), encoder, codec))
-        return cls(TokenCodec(dim, token_bits, arrays["centroids"]), tuple(parts), given)
+            parts.append(Part.from_arrays(own, given, encoding))
+        fit = cls(TokenCodec(dim, token_bits, _stored(arrays, "centroids", "i")), tuple(parts), given)
+        if fit.encoder is None or fit.encoder.dim != dim:
+            raise ValueError(f"it has no encoder for the index's width, {dim}")
+        if not all(part.encoder.settings.differs_only_in_center(fit.encoder.settings) for part in parts[1:]):
+            raise ValueError("its parts' encoders differ in more than their centres")
+        return fit
+
+
+def _stored(arrays: Mapping[str, np.ndarray], name: str, kind: str = "f") -> np.ndarray:
+    if (array := arrays[name]).dtype.kind != kind or not in_range(array):
+        raise ValueError(f"its {name} holds NaN, or numbers of the wrong type or size")
+    return array

@@ -1,11 +1,11 @@
 """Encodings as the local store scans them: floats, RaBitQ's one bit a number, or PQ-256-8."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from ..caching import cached_property
 from ..extras import require
 from ..kernels import scan
 

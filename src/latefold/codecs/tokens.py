@@ -6,13 +6,15 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..damage import damaged
 from ..kernels import records
 from ..kernels.jit import spread
-from ..tokens import TokenSets
+from ..tokens import MAX_TOKENS, MAX_VALUE, TokenSets
 
 TOKEN_BITS = (32, 16, 8, 4, 2, 1)
 MAX_CENTROIDS = 4096
 _TOKENS_A_CENTROID = 32
+_MAX_BITS = int(np.float32(10 * MAX_VALUE).view(np.uint32))  # of a record's floats, with room for rounding
 _PEAK = 5.0  # below 8 bits, a byte's range is this many standard deviations
 # The positive half of the least-squares (Lloyd-Max) quantiser of a standard normal variable.
 _LEVELS = {1: [0.798], 2: [0.453, 1.510], 4: [0.128, 0.388, 0.657, 0.942, 1.256, 1.618, 2.069, 2.733]}
@@ -29,7 +31,7 @@ class TokenCodec:
         self.centroids = (
             np.zeros((1, self.width), np.int8) if centroids is None else np.array(centroids, np.int8)
         )
-        if self.centroids.ndim != 2 or self.centroids.shape[1] != self.width or not len(self.centroids):
+        if self.centroids.shape[1:] != (self.width,) or not 1 <= len(self.centroids) <= MAX_CENTROIDS:
             raise ValueError(f"centroids of shape {self.centroids.shape} do not fit width {dim}")
         half, levels = np.array(_LEVELS.get(bits, [])), np.zeros((256, 16), np.int8)
         levels[:, : 2 * len(half)] = np.rint(
@@ -107,13 +109,33 @@ class TokenCodec:
         return records.score_records(self.layout, query.ctypes.data, len(query), addresses, counts)
 
     def _gather(self, stored: Sequence[bytes | np.ndarray], lengths: ArrayLike) -> tuple[np.ndarray, ...]:
-        """Records in one buffer with room to overrun, refusing any of the wrong size."""
+        """Records in one buffer with room to overrun, refusing any that is damaged."""
         counts = np.array(lengths, np.int64)
         offsets = self.offsets(counts)
-        if (counts < 1).any() or np.diff(offsets).tolist() != [len(record) for record in stored]:
-            raise ValueError("a stored passage is damaged: its size does not fit its token count")
+        sizes = [len(record) for record in stored]
+        if ((counts < 1) | (counts > MAX_TOKENS)).any() or np.diff(offsets).tolist() != sizes:
+            raise damaged("a stored passage", "its size does not fit its token count")
         held = np.frombuffer(b"".join([*stored, bytes(16)]), np.uint8)  # type: ignore[list-item]
+        if not self.are_sound(held, offsets[:-1], counts):
+            raise damaged("a stored passage", "it holds a number out of range")
         return held, held.ctypes.data + offsets[:-1], counts
+
+    def are_sound(self, held: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> bool:
+        """Whether the adjacent records at these places hold floats in range, and name known centroids."""
+        if not len(starts):
+            return True
+        if self.bits == 32:
+            floats = held[starts[0] : starts[-1] + 4 * self.dim * int(counts[-1])].view(np.float32)
+            return bool(floats.min() >= -10 * MAX_VALUE and floats.max() <= 10 * MAX_VALUE)
+        halves = held.view(np.uint16)
+
+        def joined(firsts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+            spans = map(slice, firsts.tolist(), (firsts + sizes).tolist())
+            return np.concatenate([halves[span] for span in spans])
+
+        if (joined(starts // 2, self.dim + counts) & 0x7FFF).max() > _MAX_BITS >> 16:
+            return False
+        return self.bits >= 8 or joined(starts // 2 + self.dim + counts, counts).max() < len(self.centroids)
 
 
 _NONE = np.empty(0, np.int64)

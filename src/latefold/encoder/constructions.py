@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .settings import MAX_DIRECTIONS, MAX_SIZE, Settings, check_bits, check_size
+from .settings import MAX_SIZE, Settings, check_bits, check_polytope, check_size
 
 DEFAULT_SIZE = 10_240
 
@@ -21,8 +21,7 @@ def improved(
     block = max(1, min(16, dim, size // 2)) if block is None else block
     if buckets is None:
         buckets = 2 * max(1, min(32, dim, size // max(1, 16 * block)))  # eight repetitions, where they fit
-    if buckets % 2 or not 2 <= buckets <= 2 * MAX_DIRECTIONS:
-        raise ValueError(f"buckets is {buckets}, but must be even, from 2 to {2 * MAX_DIRECTIONS:,}")
+    check_polytope(buckets)
     repetitions = size // max(1, buckets * block) if repetitions is None else repetitions
     check_size(dim, repetitions, buckets, block)
     rng = np.random.default_rng(seed)
@@ -33,6 +32,13 @@ def improved(
         pooling="unit",
         fill="best-token",
     )
+
+
+def is_improved(settings: Settings) -> bool:
+    """Whether `improved` could have made these settings, before any centring."""
+    kind = settings.partition, settings.pooling, settings.fill, settings.normalize
+    plain = settings.slots is None and settings.sketch is None and settings.query_center is None
+    return kind == ("polytope", "unit", "best-token", False) and plain and settings.projection is not None
 
 
 def _orthogonal(rng: np.random.Generator, groups: int, rows: int, dim: int) -> np.ndarray:

@@ -15,6 +15,7 @@ FORMAT = 1
 MAX_SIZE = 1 << 24
 MAX_BITS = 16
 MAX_DIRECTIONS = 1024
+MAX_MAGNITUDE = 1e18  # of a number in a matrix: its square is still a float32
 _FILLS = {
     None: fold.NO_FILL,
     "first-token": fold.FIRST_TOKEN,  # of the buckets nearest in Hamming distance, the earliest token
@@ -26,6 +27,16 @@ _FILLS = {
 def check_bits(name: str, bits: int) -> None:
     if not 0 <= bits <= MAX_BITS:
         raise ValueError(f"{name} is {bits}, but must be from 0 to {MAX_BITS}")
+
+
+def check_polytope(buckets: int) -> None:
+    if buckets % 2 or not 2 <= buckets <= 2 * MAX_DIRECTIONS:
+        raise ValueError(f"buckets is {buckets}, but must be even, from 2 to {2 * MAX_DIRECTIONS:,}")
+
+
+def in_range(array: np.ndarray) -> bool:
+    """Whether it holds no NaN, and nothing past `MAX_MAGNITUDE`."""
+    return bool(array.min(initial=0) >= -MAX_MAGNITUDE and array.max(initial=0) <= MAX_MAGNITUDE)
 
 
 def check_size(dim: int, repetitions: int, buckets: int, block: int) -> None:
@@ -62,11 +73,15 @@ class Settings:
     def __post_init__(self) -> None:
         if self.planes.ndim != 3:
             raise ValueError(f"planes has shape {self.planes.shape}, but must be (repetitions, bits, dim)")
+        if self.partition not in ("signs", "polytope") or self.pooling not in ("mean", "unit"):
+            raise ValueError(f"partition {self.partition!r:.40} with pooling {self.pooling!r:.40} is unknown")
+        if type(self.final_size) not in (int, type(None)) or type(self.normalize) is not bool:
+            raise ValueError("final_size must be an integer or None, and normalize True or False")
         repetitions, directions, dim = self.planes.shape
         polytope = self.partition == "polytope"
         if not polytope <= directions <= (MAX_DIRECTIONS if polytope else MAX_BITS):
             raise ValueError(f"{directions} planes a repetition are past the limit: use fewer")
-        if self.fill not in _FILLS or (self.fill == "best-token" and not polytope):
+        if self.fill not in _FILLS or (self.fill and (self.fill == "best-token") != polytope):
             raise ValueError(f"fill is {self.fill!r}, which this partition does not have")
         if self.projection is not None and self.projection.ndim != 3:
             raise ValueError(f"projection has shape {self.projection.shape}, not (repetitions, block, dim)")
@@ -81,17 +96,20 @@ class Settings:
         for name in ("center", "query_center", "flatten"):
             self._expect(name, (dim,))
         self._expect("slots", (self.buckets,), below=self.buckets)
+        if self.slots is not None and len(set(self.slots.tolist())) < self.buckets:
+            raise ValueError("slots gives two buckets one place")
         self._expect("sketch", (wide,), below=2 * (self.final_size or 0))
 
     def _expect(self, name: str, shape: tuple[int, ...], below: int | None = None) -> None:
         """Keep a private, read-only copy of an array, if it is fit for the kernels."""
         if (given := getattr(self, name)) is None:
             return
-        array = np.array(given, np.float32 if below is None else np.int32, order="C")
+        array = np.asarray(given)
         if array.shape != shape:
             raise ValueError(f"{name} has shape {array.shape}, but must have {shape}")
-        if not (np.isfinite(array) if below is None else (array >= 0) & (array < below)).all():
-            raise ValueError(f"{name} holds NaN, infinity or a position out of range")
+        if not (in_range(array) if below is None else ((array >= 0) & (array < below)).all()):
+            raise ValueError(f"{name} holds NaN, infinity or a number out of range")
+        array = np.array(array, np.float32 if below is None else np.int32, order="C")
         array.flags.writeable = False
         object.__setattr__(self, name, array)
 
@@ -102,6 +120,10 @@ class Settings:
     @property
     def block(self) -> int:
         return self.planes.shape[2] if self.projection is None else self.projection.shape[1]
+
+    def differs_only_in_center(self, other: "Settings") -> bool:
+        names = {field.name for field in fields(self)} - {"center", "flatten"}
+        return all(np.array_equal(getattr(self, name), getattr(other, name)) for name in names)
 
     def plan(self, *, searching: bool = False) -> fold.Plan:
         repetitions, directions, dim = self.planes.shape

@@ -1,33 +1,21 @@
 """What an index asks of the place that holds it. Everything here has been through a door already."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
 from ..batches import Batch
+from ..codecs.tokens import TOKEN_BITS
+from ..damage import DamagedIndexError as DamagedIndexError
+from ..damage import damage_in as damage_in
 from ..encoder import Encoder
+from ..encoder.settings import check_polytope, check_size
 from ..filters import Filter
 from ..fitting import Fit, Shape
 from ..records import Document, Hit
-from ..tokens import TokenSets
-
-
-class DamagedIndexError(ValueError):
-    """What is stored is truncated, inconsistent or from a newer latefold."""
-
-
-@contextmanager
-def damage_in(file: object) -> Iterator[None]:
-    """Whatever goes wrong in making sense of a file is damage to it."""
-    try:
-        yield
-    except DamagedIndexError:
-        raise
-    except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
-        raise DamagedIndexError(f"{file} is damaged ({error}): restore a backup") from error
+from ..tokens import MAX_WIDTH, TokenSets
 
 
 @dataclass(frozen=True)
@@ -98,6 +86,20 @@ class Store(Protocol):
     def info(self) -> dict[str, Any]: ...
 
     def close(self) -> None: ...
+
+
+def check_settings(token_bits: Any, dim: Any, model: Any, shape: Any, *counts: Any) -> None:
+    """The settings that every store keeps, as they were read back from JSON."""
+    numbers = [token_bits, *counts, *([] if dim is None else [dim]), *([] if shape is None else shape)]
+    if any(type(number) is not int or not 0 <= number < 1 << 63 for number in numbers):
+        raise ValueError("one of its settings is not a count")
+    if token_bits not in TOKEN_BITS or not (dim is None or 2 <= dim <= MAX_WIDTH):
+        raise ValueError("its token_bits or its width is out of range")
+    if not isinstance(model, dict | None):
+        raise ValueError("its note of the model is not a dictionary")
+    if shape is not None:
+        check_size(dim, *shape)
+        check_polytope(shape[1])
 
 
 def check_refoldable(fit: Fit | None) -> None:

@@ -65,6 +65,17 @@ def read(data: memoryview) -> dict[str, np.ndarray]:
     return arrays
 
 
+def expect(arrays: Mapping[str, np.ndarray], name: str, dtype: type, *shape: int) -> np.ndarray:
+    if arrays[name].dtype != dtype or arrays[name].shape != shape:
+        raise ValueError(f"its {name} do not fit its other arrays")
+    return arrays[name]
+
+
+def check_offsets(name: str, offsets: np.ndarray, end: int) -> None:
+    if offsets[0] != 0 or offsets[-1] != end or (offsets[1:] < offsets[:-1]).any():
+        raise ValueError(f"its {name} are out of order")
+
+
 def verify(data: memoryview) -> None:
     read(data)
     if zlib.crc32(data[: -_TRAILER.size]) != _TRAILER.unpack(data[-_TRAILER.size :])[2]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...batches import Batch, Labels
 from ...codecs.tokens import TokenCodec
+from ...damage import damage_in
 from ...filters import Filter
 from ...fitting import Fit, Shape, natural_shape
 from ...tokens import TokenSets
@@ -76,23 +77,36 @@ class Draft(ExitStack):
         if self._open[part][2].size >= SEGMENT_BYTES:
             self._seal(part)
 
-    def copy(self, live: Live) -> None:
-        """Take a segment of another index as it is, with its deletions."""
+    def rewrite(self, live: Live) -> None:
+        """Write a segment's live rows again, as they are."""
         assert self.fit
-        live.segment.verify()
-        name, file = self._medium.create()
-        with file:
-            file.write(live.segment.data)
-            segment = Segment(name, self._medium.seal(file), self.fit.tokens, self.fit.parts[live.part].codec)
-        self._written.append(replace(live, segment=segment))
-        self._deleted[name] = np.flatnonzero(~live.alive).tolist()
+        for run in live.runs(self.fit.tokens.dim):
+            self.write(live.part, live.segment.take(run))
+
+    def copy(self, live: Live) -> None:
+        """Take a segment of another index, less every byte of its deleted rows."""
+        live.segment.check()
+        if live.rows < len(live.segment):
+            self.rewrite(live)
+            self._seal_all()
+        else:
+            name, file = self._medium.create()
+            self.enter_context(file).write(live.segment.data)
+            self._keep(name, file, live.part)
 
     def _seal(self, part: int) -> None:
-        assert self.fit
         name, file, writer = self._open.pop(part)
         writer.finish()
-        segment = Segment(name, self._medium.seal(file), self.fit.tokens, self.fit.parts[part].codec)
-        file.close()
+        self._keep(name, file, part)
+
+    def _seal_all(self) -> None:
+        for part in list(self._open):
+            self._seal(part)
+
+    def _keep(self, name: str, file: BinaryIO, part: int) -> None:
+        assert self.fit
+        with file, damage_in("the index's fit"):  # only its numbers can make a new segment's overflow
+            segment = Segment(name, self._medium.seal(file), self.fit.tokens, self.fit.parts[part].codec)
         self._written.append(Live.whole(segment, part))
 
     def delete(self, ids: set[str] | None, where: Filter | None) -> int:
@@ -109,8 +123,7 @@ class Draft(ExitStack):
         return count
 
     def commit(self) -> None:
-        for part in list(self._open):
-            self._seal(part)
+        self._seal_all()
         if self.fit is not self._base.fit:
             assert self.fit
             name, file = self._medium.create()

@@ -7,8 +7,12 @@ import sqlite3
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from itertools import pairwise
 
 import numpy as np
+
+from ...damage import damaged
+from .bundle import check_offsets, expect
 
 _SCHEMA = """
 CREATE VIRTUAL TABLE passages USING fts5(text, content='', tokenize='porter unicode61 remove_diacritics 2');
@@ -34,10 +38,17 @@ def query_words(text: str) -> dict[bytes, int]:
 class Keywords:
     """The words end to end, in order; for each, the rows that hold it and how often; each row's length."""
 
-    def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
-        self._words, self._offsets = arrays["words"].data, arrays["word_offsets"].data
-        self._starts, self._rows = arrays["word_starts"], arrays["word_rows"]
-        self._counts, self.lengths = arrays["word_counts"], arrays["word_lengths"]
+    def __init__(self, name: str, arrays: Mapping[str, np.ndarray], count: int) -> None:
+        """The lists are too long to read on opening, so `find` checks the one that it returns."""
+        edges, pairs = max(2, len(arrays["word_offsets"])), len(arrays["word_rows"])
+        self._name, self._words = name, expect(arrays, "words", np.uint8, len(arrays["words"])).data
+        self._offsets = expect(arrays, "word_offsets", np.int64, edges).data
+        self._starts = expect(arrays, "word_starts", np.int64, edges)
+        self._rows = expect(arrays, "word_rows", np.int32, pairs)
+        self._counts = expect(arrays, "word_counts", np.int32, pairs)
+        self.lengths = expect(arrays, "word_lengths", np.int32, count)
+        if self.lengths.min() < 0 or not self.lengths.any():
+            raise ValueError("its word_lengths are out of range")
 
     def _word(self, number: int) -> bytes:
         return bytes(self._words[self._offsets[number] : self._offsets[number + 1]])
@@ -47,7 +58,26 @@ class Keywords:
         numbers = range(len(self._offsets) - 1)
         at = bisect_left(numbers, word, key=self._word)
         found = slice(*self._starts[at : at + 2]) if at in numbers and self._word(at) == word else slice(0)
-        return self._rows[found], self._counts[found]
+        rows, counts = self._rows[found], self._counts[found]
+        if len(rows) and not ((rows[1:] > rows[:-1]).all() and self._fit(rows, counts)):
+            raise damaged(self._name, "a word's rows are out of order or range")
+        return rows, counts
+
+    def _fit(self, rows: np.ndarray, counts: np.ndarray) -> bool:
+        known = rows.min() >= 0 and rows.max() < len(self.lengths)
+        return bool(known and counts.min() > 0 and (counts <= self.lengths[rows]).all())
+
+    def check(self) -> None:
+        check_offsets("word_offsets", np.asarray(self._offsets), len(self._words))
+        check_offsets("word_starts", self._starts, len(self._rows))
+        words = map(self._word, range(len(self._offsets) - 1))
+        restarts = np.flatnonzero(self._rows[1:] <= self._rows[:-1]) + 1
+        if any(one >= other for one, other in pairwise(words)) or not np.isin(restarts, self._starts).all():
+            raise ValueError("its words or their rows are out of order")
+        if not self._fit(self._rows, self._counts) or not np.array_equal(
+            np.bincount(self._rows, self._counts, len(self.lengths)), self.lengths
+        ):
+            raise ValueError("its word_counts do not add up to its word_lengths")
 
     @staticmethod
     def arrays(texts: Sequence[str | None]) -> dict[str, np.ndarray]:

@@ -10,14 +10,16 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import Any, BinaryIO, Protocol
 from weakref import WeakValueDictionary
 
+import numpy as np
+
 from ...codecs.encodings import KINDS
-from ...codecs.tokens import TOKEN_BITS
+from ...damage import DamagedIndexError, damage_in
 from ...fitting import Fit
 from ..disk import sync
-from ..protocol import DamagedIndexError, damage_in
+from ..protocol import check_settings
 from . import bundle, catalog
 from .segment import Segment
 from .state import Live, Settings, State
@@ -119,9 +121,7 @@ class Folder:
                 if any(map(_BUNDLE.fullmatch, os.listdir(self.path))) and not self._catalog.read(0)[0]:
                     raise ValueError("it is empty, but the folder holds an index's files")
                 return
-            settings = Settings(**manifest["settings"])
-            if settings.token_bits not in TOKEN_BITS or settings.encoding not in KINDS:
-                raise ValueError("its settings are unknown")
+            settings = _settings(manifest["settings"])
             fit = self._fit(settings)
             deleted = defaultdict(list)
             for _, name, row in deletions:
@@ -130,9 +130,11 @@ class Folder:
             segments = []
             for name, part, checksum in manifest["segments"]:
                 live = known.get(name) or Live.whole(self._segment(name, fit, part), part)
-                segments.append(live.without(deleted[name]) if name in deleted else live)
+                segments.append(_without(live, deleted[name]) if name in deleted else live)
                 if segments[-1].checksum != checksum:
                     raise ValueError(f"its list of the rows deleted from {name} does not match its checksum")
+            if len({live.segment.name for live in segments}) < len(segments):
+                raise ValueError("it lists a segment twice")
         self._state = State(settings, fit, tuple(segments))
         self._deletions = deletions[-1][0] if deletions else self._deletions
 
@@ -147,7 +149,7 @@ class Folder:
         return fit
 
     def _segment(self, name: str, fit: Fit | None, part: int) -> Segment:
-        if fit is None or part not in range(len(fit.parts)):
+        if fit is None or type(part) is not int or part not in range(len(fit.parts)):
             raise ValueError(f"it has no encoder for {name}")
         with damage_in(self.path / name):
             return self._segments.get(name) or Segment(
@@ -212,6 +214,26 @@ class Folder:
     def close(self) -> None:
         self._catalog.close()
         self._state, self._version, self._deletions = None, None, 0
+
+
+def _settings(fields: dict[str, Any]) -> Settings:
+    found = Settings(**fields)
+    check_settings(found.token_bits, found.dim, found.model, found.shape, found.fitted, found.changes)
+    if found.encoding not in KINDS or (found.fit is not None and found.dim is None):
+        raise ValueError("its encoding is unknown, or its width is missing")
+    return found
+
+
+def _without(live: Live, rows: list[int]) -> Live:
+    """A commit deletes whole documents, and drops a segment that has none left."""
+    if min(rows) < 0:
+        raise ValueError("a deleted row is out of range")
+    live, passages = live.without(rows), live.segment.passages
+    near = np.concatenate([rows, np.add(rows, 1)])
+    later = near[passages[near % len(passages)] > 0]
+    if not live.rows or (live.alive[later] != live.alive[later - 1]).any():
+        raise ValueError(f"the rows deleted from {live.segment.name} are all of it, or part of a document")
+    return live
 
 
 def _map(file: BinaryIO) -> memoryview:

@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from ...damage import damaged
 from ..disk import sync
 from .draft import Draft
 from .media import Folder
@@ -17,8 +18,12 @@ def check(path: Path) -> None:
     with closing(Folder(path, create=False)) as folder:
         state = folder.current()  # which verifies the manifest, the deletions and the fit
         folder.verify()
+        seen: set[str] = set()
         for live in state.segments if state else ():
-            live.segment.verify()
+            live.segment.check()
+            seen.update(map(live.segment.id, live.select(None)))
+        if state and len(seen) != sum(live.documents for live in state.segments):
+            raise damaged(path, "two of its documents have one id")
 
 
 def backup(state: State, target: Path) -> None:

@@ -1,22 +1,25 @@
 """A segment: passages of one part in one immutable file. Whole documents only, a row for each passage."""
 
-import json
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
-from ...batches import Labels
+from ...batches import Labels, check_id, metadata_json
+from ...caching import cached_property
 from ...codecs.encodings import EncodingCodec
 from ...codecs.tokens import TokenCodec
+from ...damage import SYMPTOMS, damage_in, damaged, read_json
 from ...records import Hit, Metadata
 from ...tokens import MAX_TOKENS
-from ..protocol import damage_in
 from . import bundle
+from .bundle import check_offsets, expect
 from .columns import Columns
 from .keywords import Keywords
+
+_CHECKED_ROWS = 4096  # at a time, which bounds the memory that `check` takes
 
 
 @dataclass
@@ -29,16 +32,22 @@ class Rows:
 
 
 class _Strings:
-    def __init__(self, arrays: dict[str, np.ndarray], name: str, count: int) -> None:
-        self.data = _expect(arrays, name, np.uint8, len(arrays[name])).data
-        self.offsets = _expect(arrays, f"{name}_offsets", np.int64, count + 1).data
+    def __init__(self, file: str, arrays: dict[str, np.ndarray], name: str, count: int) -> None:
+        offsets = expect(arrays, f"{name}_offsets", np.int64, count + 1)
+        check_offsets(f"{name}_offsets", offsets, len(arrays[name]))
+        self._file, self.offsets = file, offsets.data
+        self.data = expect(arrays, name, np.uint8, len(arrays[name])).data
 
     def __getitem__(self, row: int) -> str:
-        return str(self.data[self.offsets[row] : self.offsets[row + 1]], "utf-8", "surrogatepass")
+        try:
+            return str(self.data[self.offsets[row] : self.offsets[row + 1]], "utf-8", "surrogatepass")
+        except UnicodeError as error:
+            raise damaged(self._file, error) from error
 
     def all(self) -> list[str]:
         data = bytes(self.data)
-        return [data[start:stop].decode(errors="surrogatepass") for start, stop in pairwise(self.offsets)]
+        with damage_in(self._file):
+            return [data[start:stop].decode(errors="surrogatepass") for start, stop in pairwise(self.offsets)]
 
     @staticmethod
     def arrays(name: str, strings: Iterable[str]) -> dict[str, np.ndarray]:
@@ -53,35 +62,41 @@ def _blobs(name: str, blobs: list[bytes]) -> dict[str, np.ndarray]:
     return {name: np.frombuffer(b"".join(blobs), np.uint8), f"{name}_offsets": offsets}
 
 
-def _expect(arrays: dict[str, np.ndarray], name: str, dtype: type, *shape: int) -> np.ndarray:
-    if arrays[name].dtype != dtype or arrays[name].shape != shape:
-        raise ValueError(f"its {name} do not fit its other arrays")
-    return arrays[name]
+def _metadata(text: str) -> Metadata:
+    if type(metadata := read_json(text)) is not dict:
+        raise ValueError("a row's metadata is not a dictionary")
+    return metadata
 
 
 class Segment:
-    """Opening checks every size and position that a kernel will rely on."""
+    """Opening checks every size and position that a kernel will rely on.
+
+    Tokens, text and metadata are too large to read then. Each is checked as it is used, and all by `check`.
+    """
 
     def __init__(self, name: str, data: memoryview, tokens: TokenCodec, encodings: EncodingCodec) -> None:
         arrays = bundle.read(data)
         self.name, self.data, count = name, data, len(arrays["lengths"])
-        self.lengths = _expect(arrays, "lengths", np.int32, count)
-        self.passages = _expect(arrays, "passages", np.int32, count)
-        self.factors = _expect(arrays, "factors", np.float32, count)
-        self.codes = _expect(arrays, "codes", encodings.dtype, encodings.columns, count)
+        self.lengths = expect(arrays, "lengths", np.int32, count)
+        self.passages = expect(arrays, "passages", np.int32, count)
+        self.factors = expect(arrays, "factors", np.float32, count)
+        self.codes = expect(arrays, "codes", encodings.dtype, encodings.columns, count)
+        if not (np.isfinite(self.factors) & (self.factors >= 0)).all():
+            raise ValueError("its factors are out of range")
         if not count or self.lengths.min() < 1 or self.lengths.max() > MAX_TOKENS:
             raise ValueError("its token counts are out of range")
         if ((self.passages != 0) & (np.diff(self.passages, prepend=-1) != 1)).any():
             raise ValueError("its passages are out of order")
-        self._offsets = tokens.offsets(self.lengths)
-        self._records = _expect(arrays, "head", np.uint8, self._offsets[-1])
+        self._tokens, self._offsets = tokens, tokens.offsets(self.lengths)
+        self._records = expect(arrays, "head", np.uint8, self._offsets[-1])
         self.addresses = self._records.ctypes.data + self._offsets[:-1]
         self._ids, self._texts, self._metadata = (
-            _Strings(arrays, n, count) for n in ("ids", "texts", "metadata")
+            _Strings(name, arrays, n, count) for n in ("ids", "texts", "metadata")
         )
-        self._attachments = _Strings(arrays, "attachments", count) if "attachments" in arrays else None
+        kinds = {array.partition("_")[0] for array in arrays}
+        self._attachments = _Strings(name, arrays, "attachments", count) if "attachments" in kinds else None
         self._passages = self.passages.data
-        self.keywords = Keywords(arrays) if "words" in arrays else None
+        self.keywords = Keywords(name, arrays, count) if kinds & {"words", "word"} else None
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -90,6 +105,23 @@ class Segment:
         """Also done before it is copied, so that damage never gets a fresh checksum."""
         with damage_in(self.name):
             bundle.verify(self.data)
+
+    def check(self) -> None:
+        """`verify`, and find the nonsense that a good checksum can cover."""
+        self.verify()
+        with damage_in(self.name):
+            for start in range(0, len(self), _CHECKED_ROWS):
+                some = slice(start, start + _CHECKED_ROWS)
+                if not self._tokens.are_sound(self._records, self._offsets[:-1][some], self.lengths[some]):
+                    raise ValueError("its tokens hold a number out of range")
+            if not np.isfinite([self.codes.min(), self.codes.max()]).all():
+                raise ValueError("its codes hold NaN or infinity")
+            for row, first in enumerate(self.firsts.tolist()):
+                if (id := check_id(self._ids[row])) != self._ids[first] or self._texts[row][:1] not in '"':
+                    raise ValueError(f"the id or the text of its row {row} is wrong")
+                metadata_json(id, _metadata(self._metadata[row]))
+            if self.keywords:
+                self.keywords.check()
 
     @cached_property
     def firsts(self) -> np.ndarray:
@@ -103,8 +135,16 @@ class Segment:
 
     @cached_property
     def columns(self) -> Columns:
-        metadata = self._metadata
-        return Columns(len(self), lambda: json.loads(f"[{','.join(metadata.all())}]"))
+        name, metadata, count = self.name, self._metadata, len(self)
+
+        def load() -> list[Metadata]:  # with no reference to the segment, whose map a cycle would keep
+            with damage_in(name):
+                entries = read_json(f"[{','.join(metadata.all())}]")
+                if len(entries) != count or set(map(type, entries)) != {dict}:
+                    raise ValueError("its metadata is not a dictionary for each row")
+            return entries
+
+        return Columns(count, load)
 
     def span(self, first: int) -> range:
         """The rows of the document that starts at `first`."""
@@ -125,9 +165,14 @@ class Segment:
 
     def metadata(self, row: int) -> Metadata:
         text = self._metadata[row - self._passages[row]]
-        return {} if text == "{}" else json.loads(text)
+        try:
+            return {} if text == "{}" else _metadata(text)
+        except SYMPTOMS as error:
+            raise damaged(self.name, error) from error
 
     def hit(self, row: int, score: float) -> Hit:
+        if not math.isfinite(score):  # no tokens that were let in can overflow a score
+            raise damaged(self.name, "its tokens hold NaN or infinity")
         return Hit(self._ids[row], score, self.metadata(row), self.text(row), self._passages[row])
 
     def records(self, rows: Iterable[int]) -> list[np.ndarray]:

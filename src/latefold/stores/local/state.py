@@ -3,11 +3,12 @@
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from ...batches import BATCH_BYTES
+from ...caching import cached_property
 from ...filters import Filter
 from ...fitting import Fit
 from .segment import Segment
@@ -62,6 +63,14 @@ class Live:
     def bytes(self) -> int:
         """About what a segment of its live rows would take."""
         return len(self.segment.data) * self.rows // len(self.segment)
+
+    def runs(self, dim: int) -> Iterator[np.ndarray]:
+        """Its live rows, verified for copying, in runs of whole documents whose floats fit a batch."""
+        self.segment.verify()
+        rows = np.flatnonzero(self.alive)
+        filled = np.cumsum(self.segment.lengths[rows], dtype=np.int64) * 4 * dim
+        batch = (filled // BATCH_BYTES)[np.arange(len(rows)) - self.segment.passages[rows]]
+        yield from np.split(rows, np.flatnonzero(np.diff(batch)) + 1)
 
     def find(self, ids: set[str]) -> list[int]:
         """The first rows of those of these documents that are alive here."""

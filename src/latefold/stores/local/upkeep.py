@@ -1,7 +1,6 @@
 """Merging, compacting and refitting, each put off until enough has changed to pay for it."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -28,8 +27,7 @@ def tidy(draft: Draft, *, everything: bool = False) -> None:
     chosen = _mergeable(draft.segments)
     draft.segments = [live for live in draft.segments if live not in chosen]
     for live in chosen:
-        for run in _runs(live, draft):
-            draft.write(live.part, live.segment.take(run))
+        draft.rewrite(live)
 
 
 def _mergeable(segments: list[Live]) -> list[Live]:
@@ -62,7 +60,7 @@ def _review(draft: Draft, rows: int, refit: bool) -> bool:
     if refit:
         stale, draft.segments = draft.segments, []
         for live in stale:
-            for run in _runs(live, draft):
+            for run in live.runs(draft.fit.tokens.dim):
                 old = live.segment.take(run)
                 draft.fold(old.labels, draft.fit.tokens.decode(old.records, old.lengths), old.records)
     return refit
@@ -81,12 +79,3 @@ def _sample(draft: Draft, rows: int, tokens: float) -> tuple[TokenSets, np.ndarr
         homes += [live.part] * len(chosen)
         drawn -= live.rows
     return draft.fit.tokens.decode(records, lengths), np.array(homes)
-
-
-def _runs(live: Live, draft: Draft) -> Iterator[np.ndarray]:
-    """Its live rows, in runs of whole documents whose tokens fit a batch as floats."""
-    live.segment.verify()
-    rows = np.flatnonzero(live.alive)
-    filled = np.cumsum(live.segment.lengths[rows], dtype=np.int64) * 4 * (draft.settings.dim or 0)
-    batch = (filled // BATCH_BYTES)[np.arange(len(rows)) - live.segment.passages[rows]]
-    yield from np.split(rows, np.flatnonzero(np.diff(batch)) + 1)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...batches import Batch
+from ...damage import SYMPTOMS, damage_in, damaged, read_json
 from ...records import Metadata
 from .driver import Row
 from .terms import FIRST, id_term, metadata_terms
@@ -26,7 +27,12 @@ class Label(NamedTuple):
 
     @classmethod
     def read(cls, label: bytes) -> "Label":
-        id, passages, tokens, metadata = json.loads(label[_STAMP:])
+        try:
+            id, passages, tokens, metadata = fields = read_json(label[_STAMP:].decode(errors="surrogatepass"))
+        except SYMPTOMS as error:
+            raise damaged("a row's label", error) from error
+        if list(map(type, fields)) != [str, int, int, dict] or not 1 <= passages <= tokens < 1 << 48:
+            raise damaged("a row's label", "it does not describe a document")
         return cls(id, passages, tokens, metadata, label[:_STAMP])
 
     def stored(self) -> bytes:
@@ -65,12 +71,17 @@ def _content(text: str | None, attachment: bytes) -> bytes:
 def read_content(content: bytes) -> tuple[str | None, bytes]:
     """A passage's text and attachment."""
     end = 5 + int.from_bytes(content[1:5], "little") if content[:1] == b"a" else 0
-    text = content[end + 1 :].decode(errors="surrogatepass") if len(content) > end else None
+    if end > len(content) or content[end : end + 1] not in b"t":
+        raise damaged("a row's text", "it is cut short, or has no marker")
+    with damage_in("a row's text"):
+        text = content[end + 1 :].decode(errors="surrogatepass") if len(content) > end else None
     return text, content[5:end]
 
 
 def read_records(records: Sequence[bytes]) -> tuple[list[np.ndarray], list[int]]:
-    """The codec's records, and their token counts."""
+    """The codec's records, and their token counts. The codec checks that they agree."""
+    if min(map(len, records), default=4) < 4:
+        raise damaged("a stored passage", "it is cut short")
     return (
         [np.frombuffer(record, np.uint8, offset=4) for record in records],
         [int.from_bytes(record[:4], "little") for record in records],

@@ -1,6 +1,7 @@
 """An index's settings and its current generation: the single commit point, changed by compare-and-swap."""
 
 import json
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -8,10 +9,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from ..protocol import DamagedIndexError
+from ...damage import DamagedIndexError, damage_in
+from ..protocol import check_settings
 from .driver import Driver, Unavailable
 
 FORMAT = 1
+_NAME = re.compile(r"\w+", re.ASCII)  # a generation's, which becomes part of a table's
 PATIENCE = 20.0  # seconds without a heartbeat, after which a refit is taken for dead and called off
 
 
@@ -30,6 +33,16 @@ class State:
     format: int = FORMAT
 
 
+def _checked(state: State) -> State:
+    counts = state.beat, state.fitted, state.reviewed, state.changes, state.format
+    check_settings(state.token_bits, state.dim, state.model, state.shape, *counts)
+    if not all(name is None or _NAME.fullmatch(name) for name in (state.generation, state.building)):
+        raise ValueError("it names a table that latefold did not make")
+    if state.generation and not state.dim:
+        raise ValueError("its width is missing")
+    return state
+
+
 class Ledger:
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
@@ -41,10 +54,11 @@ class Ledger:
     def _revision(self) -> tuple[int, State]:
         if (found := self._driver.state()) is None:
             raise FileNotFoundError(f"there is no index at {self._driver.location}")
-        fields = json.loads(found[1])
-        if fields["format"] > FORMAT:
-            raise DamagedIndexError(f"{self._driver.location} is from a newer latefold: upgrade latefold")
-        return found[0], State(**fields)
+        with damage_in(f"the state of {self._driver.location}"):
+            fields = json.loads(found[1])
+            if fields["format"] > FORMAT:
+                raise DamagedIndexError(f"{self._driver.location} is from a newer latefold: upgrade latefold")
+            return found[0], _checked(State(**fields))
 
     def read(self) -> State:
         return self._revision()[1]
