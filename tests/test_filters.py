@@ -1,10 +1,15 @@
+import json
+
 import numpy as np
 import oracle
 import pytest
+from fastapi.testclient import TestClient
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from latefold import Document, Index, Passage
+from latefold import Document, Index, Passage, Retriever
+from latefold.cli import main
+from latefold.server import create_app
 
 ORDERED = [-1, 0, 1, 1.0, 1.5, 2**53, 2**53 + 1, 10**30, "", "1", "a", "B", "é", "a\0'%"]
 SCALARS = [None, True, False, *ORDERED]
@@ -92,3 +97,32 @@ def test_bad_filters_are_named_and_delete_nothing(collection, where, message):
     with pytest.raises(ValueError, match=message):
         index.delete(where=where)
     assert len(index) == len(metadata)
+
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        {},
+        {"$and": []},
+        {"$and": [{}]},
+        {"$or": [{}, {"x": 2}]},
+        {"$not": {"$or": []}},
+        {"$not": {"$not": {}}},
+        {"x": {"$nin": []}},
+        {"x": {"$not": {"$in": []}}, "$and": []},
+        {"$not": {"x": 2, "y": {"$in": []}}},
+    ],
+)
+def test_a_filter_that_tests_nothing_deletes_nothing(tmp_path, where):
+    with Retriever(tmp_path) as retriever:
+        index = retriever.index
+        index.add(["a", "b", "c"], np.ones((3, 1, 2)), metadata=[{"x": 1}, {"x": 2}, {}])
+        with pytest.raises(ValueError, match="nothing says what to delete"):
+            index.delete(where=where)
+        assert main(["delete", str(tmp_path), "--where", json.dumps(where)]) == 1
+        with TestClient(create_app(retriever), base_url="http://localhost") as client:
+            reply = client.post("/documents/delete", json={"where": where})
+        assert reply.is_client_error and "what to delete" in reply.text
+        assert index.ids(where=where) == ["a", "b", "c"]
+        assert index.delete(where={"$not": where}) == 0
+        assert index.delete(where={"$and": [where, {"x": 1}]}) == index.delete(["b"], where=where) == 1

@@ -1,20 +1,18 @@
 """The door for documents: check them as they arrive, and group them into batches of bounded size."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, TypeVar
 
-import numpy as np
-
+from .metadata import plain
 from .records import Document
 from .tokens import TokenSets, token_sets
 
 T = TypeVar("T")
 MAX_ID_LENGTH = 4096
 MAX_METADATA_BYTES = 1 << 20
-MAX_METADATA_DEPTH = 32
 MAX_ATTACHMENT_BYTES = 1 << 20
 BATCH_BYTES = 1 << 26
 _BATCH_ROWS = 8192
@@ -106,25 +104,9 @@ def metadata_json(id: str, metadata: Any) -> str:
     if metadata is None or (isinstance(metadata, dict) and not metadata):
         return "{}"
     try:
-        if not isinstance(metadata, Mapping):
-            raise TypeError(f"it is a {type(metadata).__name__}, not a dictionary")
-        text = json.dumps(_plain(metadata, 0), allow_nan=False, ensure_ascii=False, separators=(",", ":"))
-    except (TypeError, ValueError) as error:
+        text = json.dumps(plain(metadata), ensure_ascii=False, separators=(",", ":"))
+    except ValueError as error:
         raise ValueError(f"document {id!r} has metadata that cannot be stored as JSON: {error}") from None
     if len(text.encode(errors="surrogatepass")) > MAX_METADATA_BYTES:
         raise ValueError(f"document {id!r} has metadata past the limit of 1 MiB: store a reference instead")
     return text
-
-
-def _plain(value: Any, depth: int) -> Any:
-    """NumPy's values as Python's, refusing the keys that JSON would silently turn into strings."""
-    if depth > MAX_METADATA_DEPTH:
-        raise ValueError(f"it nests past the limit of {MAX_METADATA_DEPTH} levels")
-    if isinstance(value, np.generic | np.ndarray):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        for key in value:
-            if not isinstance(key, str):
-                raise TypeError(f"key {key!r:.60} is not a string")
-        return {key: _plain(item, depth + 1) for key, item in value.items()}
-    return [_plain(item, depth + 1) for item in value] if isinstance(value, list | tuple) else value

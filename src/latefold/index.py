@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from copy import deepcopy
 from typing import Any, Self
 
 from . import filters
@@ -12,11 +13,12 @@ from .codecs.tokens import TOKEN_BITS
 from .encoder import Encoder
 from .gpu import device_door, open_device
 from .kernels.isa import ISA
+from .metadata import plain
 from .records import Document, Hit, Match, Metadata, Passage
 from .scoring import align, maxsim
 from .stores import open_store
 from .stores.local import LocalStore
-from .stores.protocol import Options, Search, Store
+from .stores.protocol import CLOSED, Options, Search, Store
 from .tokens import TokenSets, aligned, token_sets
 
 Where = dict[str, Any] | None
@@ -65,9 +67,9 @@ class Index:
 
     @property
     def store(self) -> Store:
-        if self._open is None:
-            raise ValueError("this index is closed: open it again")
-        return self._open
+        if (store := self._open) is None:  # read once, since another thread may close it
+            raise ValueError(CLOSED)
+        return store
 
     def add(
         self,
@@ -94,9 +96,13 @@ class Index:
 
     def delete(self, ids: Iterable[str] | None = None, *, where: Where = None) -> int:
         """Delete the documents that are among `ids` and match `where`, and say how many there were."""
-        if ids is None and not where:
-            raise ValueError("nothing says what to delete: give ids or a filter")
-        return self.store.delete(None if ids is None else set(id_list(ids, "ids")), _filter(where))
+        test = _filter(where)
+        if ids is None and (test is None or filters.constant(test)):
+            raise ValueError(
+                "nothing says what to delete: give ids, or a filter that tests something. "
+                "An empty $and, $nin or dictionary matches every document"
+            )
+        return self.store.delete(None if ids is None else set(id_list(ids, "ids")), test)
 
     def get(self, id: str, *, vectors: bool = True) -> Document | None:
         """The document, or None. Its tokens are as they were stored, or None without `vectors`."""
@@ -184,30 +190,34 @@ class Index:
         self._local("backed up").backup(folder)
 
     def _local(self, verb: str) -> LocalStore:
-        if not isinstance(self.store, LocalStore):
+        if not isinstance(store := self.store, LocalStore):
             raise ValueError(f"an index in a database is {verb} with that database's own tools")
-        return self.store
+        return store
 
     @property
     def model(self) -> dict[str, Any] | None:
-        """What `bind_model` stored."""
-        return self.store.model
+        """A copy of what `bind_model` stored."""
+        return deepcopy(self.store.model)
 
     def bind_model(self, model: dict[str, Any]) -> dict[str, Any]:
         """Note which model made the vectors, unless one is noted already. Returns the one that is."""
-        return self.store.bind_model(model)
+        try:
+            model = plain(model)
+        except ValueError as error:
+            raise ValueError(f"the model's note cannot be stored as JSON: {error}") from None
+        return deepcopy(self.store.bind_model(model))
 
     def info(self) -> dict[str, Any]:
         """Counts, settings, bytes, the SIMD path that this CPU runs, and the device if there is one."""
         return (
-            self.store.info()
+            deepcopy(self.store.info())
             | {"kernels": ISA.name}
             | ({"device": str(self._device)} if self._device else {})
         )
 
     def close(self) -> None:
-        if self._open is not None:
-            self._open.close()
+        if (store := self._open) is not None:
+            store.close()
         self._open = None
 
     def __len__(self) -> int:

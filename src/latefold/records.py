@@ -25,9 +25,11 @@ class Document:
 
     @property
     def vectors(self) -> Any:
-        """The token vectors of every passage, in order."""
+        """The token vectors of every passage, in order, or None if it was read without them."""
         import numpy as np
 
+        if any(passage.vectors is None for passage in self.passages):
+            return None
         return np.concatenate([passage.vectors for passage in self.passages])
 
     @property

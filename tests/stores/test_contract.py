@@ -9,7 +9,7 @@ import pytest
 
 import latefold
 from latefold import Document, Index, Passage, batches
-from latefold.stores.remote import generation
+from latefold.stores.remote import generation, terms
 
 ODD = [
     "it's",
@@ -147,6 +147,76 @@ def test_upsert_delete_and_reopen(location):
         assert index.delete(where={"m": {"$gt": 3}}) == 1 and index.ids() == ["c"]
     with pytest.raises(ValueError, match="token_bits=32"):
         Index(location, token_bits=8)
+
+
+NESTED = {
+    "object": {"acl": {"groups": ["hr", "it"], "level": 2}},
+    "other": {"acl": {"groups": "sales", "level": 5}},
+    "list": {"acl": [{"groups": ["it"]}, {"groups": ["hr"], "level": 9}]},
+    "literal": {"acl.groups": "sales", "acl": {"groups": "hr"}},
+    "huge": {"acl": {"groups": "hr", "members": list(range(3000))}},
+    "scalar": {"acl": "hr"},
+    "none": {},
+}
+PATHS = [
+    ({"acl.groups": "hr"}, "object list huge"),
+    ({"acl.groups": {"$nin": ["hr"]}}, "other literal scalar none"),
+    ({"acl.groups": {"$ne": "sales"}}, "object list huge scalar none"),
+    ({"$not": {"acl.level": {"$gte": 5}}}, "object literal huge scalar none"),
+    ({"acl.level": {"$gt": 2}, "acl.groups": "it"}, "list"),
+    ({"acl.groups": None}, "scalar none"),
+    ({"acl.level": {"$ne": None}}, "object other"),
+    ({"acl.1.groups": "hr"}, "list"),
+    ({"acl.groups.0": {"$ne": "hr"}}, "other literal huge scalar none"),
+    ({"acl.members": 2999}, "huge"),
+]
+
+
+@pytest.mark.parametrize("path_terms", [True, False], ids=["new", "first-release"])
+def test_a_dotted_key_is_a_path(location, monkeypatch, path_terms):
+    sets = oracle.random_sets(0, [4] * len(NESTED), 16)
+    with Index(location) as index:
+        with monkeypatch.context() as patch:
+            if not path_terms:
+                patch.setattr(terms, "_paths", lambda *_: ())
+            index.add(list(NESTED), sets, metadata=NESTED.values())
+        for where, expected in PATHS:
+            hits = index.search(sets[0], where=where)
+            assert set(index.ids(where=where)) == set(found(hits)) == set(expected.split()), where
+        assert index.delete(where={"acl.groups": {"$ne": "hr"}}) == 4
+        assert sorted(index.ids()) == ["huge", "list", "object"]
+
+
+def test_what_is_returned_is_a_copy(location):
+    sets, note = oracle.random_sets(0, [4, 4], 16), {"name": "a", "probe": [1]}
+    with Index(location, token_bits=32) as index:
+        bound = index.bind_model(note)
+        index.add(["a"], sets[:1], metadata=[{"acl": ["hr"]}])
+        for model in (note, bound, index.model, index.info()["model"], index.bind_model({})):
+            model["probe"].append(2)
+        for record in (index.get("a"), index.search(sets[0], where={"acl": "hr"})[0]):
+            record.metadata["acl"].append("all")
+        index.get("a").passages[0].vectors[:] = 0
+        index.add(["b"], sets[1:])
+        with Index(location) as other:
+            for each in (index, other):
+                assert each.model == {"name": "a", "probe": [1]} and each.get("a").metadata == {"acl": ["hr"]}
+                np.testing.assert_array_equal(each.get("a").vectors, sets[0])
+        assert index.get("a", vectors=False).vectors is None
+
+
+def test_a_search_that_close_overtakes_ends_well_and_the_next_is_refused(url, monkeypatch):
+    sets, index = oracle.random_sets(0, [4] * 3, 16), Index(url)
+    index.add(list("abc"), sets)
+    store, closed = index.store, []
+    fetch, close = store.driver.fetch, store.driver.close
+    monkeypatch.setattr(store.driver, "fetch", lambda *given: index.close() or fetch(*given))
+    monkeypatch.setattr(store.driver, "close", lambda: closed.append(close()))
+    assert found(index.search(sets[1], 1)) == ["b"]
+    for late in (lambda: index.search(sets[1]), store.count, lambda: store.dim):
+        with pytest.raises(ValueError, match="closed"):
+            late()
+    assert len(closed) == 1
 
 
 def test_users_text_stays_text(location):

@@ -1,5 +1,7 @@
 """Filters as terms, against the oracle."""
 
+from unittest.mock import patch
+
 import oracle
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -55,3 +57,27 @@ def test_terms_settle_ordinary_values_exactly(case):
 def test_terms_never_lose_a_match(case):
     expected, passed = verdicts(*case)
     assert passed or not expected
+
+
+NESTED = st.recursive(
+    st.sampled_from([None, 1, 2, "x"]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["a", "0", "a.a"]), inner),
+    max_leaves=6,
+)
+
+
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(
+    st.dictionaries(st.sampled_from(["a", "a.a"]), NESTED, min_size=1),
+    st.sampled_from([None, 1, {"$ne": 1}, {"$ne": None}, {"$gt": 1}, {"$not": {"$lte": "x"}}]),
+)
+def test_a_path_never_loses_a_match_with_its_terms_or_without(metadata, test):
+    new = set(terms.metadata_terms(metadata))
+    with patch.object(terms, "_paths", lambda *_: ()):
+        old = set(terms.metadata_terms(metadata))
+    for key in ("a.a", "a.a.a", "a.0", "a.0.a", "a.b"):
+        node = filters.parse({key: test})
+        expected, prefilter = terms.matches(node, metadata), terms.prefilter(node, None)
+        assert not expected or (passes(prefilter, old) and passes(prefilter, new))
+        if new != old and "0" not in key:
+            assert passes(prefilter, new) == expected

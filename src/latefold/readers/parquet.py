@@ -53,8 +53,8 @@ def rows(path: Path, columns: Columns, vectors: str | None) -> Iterator[tuple[Re
             cells = {name: batch[name].to_pylist(maps_as_pydicts="lossy") for name in names}
             for at in range(len(batch)):
                 number += 1
-                row = {name: _plain(column[at]) for name, column in cells.items()}
                 try:
+                    row = {name: _cell(name, column[at]) for name, column in cells.items()}
                     tokens = _array(batch[vectors][at]) if vectors else None
                     if tokens is not None or any(value not in (None, "") for value in row.values()):
                         yield layout.record(number, row), tokens
@@ -103,6 +103,15 @@ def _array(cell: Any) -> Any:
     return tokens.flatten().to_numpy(zero_copy_only=False).reshape(len(tokens), -1)
 
 
+def _cell(name: str, value: Any) -> Any:
+    try:
+        return _plain(value)
+    except UnicodeDecodeError:
+        raise ValueError(f"has bytes that are not UTF-8 text in {name!r}") from None
+    except ValueError as error:
+        raise ValueError(f"has in {name!r} {error}") from None
+
+
 def _plain(value: Any) -> Any:
     """A cell as JSON can hold it."""
     if isinstance(value, dict):
@@ -116,5 +125,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, bytes):  # older writers leave strings unmarked
         return value.decode()
     if isinstance(value, date | time):
-        return value.isoformat()
+        from ..instants import iso  # here, so that `--help` does not wait for NumPy
+
+        return iso(value)
     return value if isinstance(value, str | int | None) else str(value)

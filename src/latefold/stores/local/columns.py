@@ -8,7 +8,7 @@ from itertools import chain
 
 import numpy as np
 
-from ...filters import And, Compare, Filter, In, Not, Or, Scalar, scalars
+from ...filters import And, Compare, Filter, In, Not, Or, Scalar, values_of
 from ...records import Metadata
 
 
@@ -18,7 +18,7 @@ class _Column:
     def __init__(self, metadata: list[Metadata], key: str) -> None:
         holders: dict[Scalar, list[int]] = defaultdict(list)
         for row, entry in enumerate(metadata):
-            for value in scalars(entry.get(key)):
+            for value in values_of(entry, key):
                 holders[value].append(row)
         self.values = sorted(holders)  # by type first, so that only like values are compared
         self.starts = np.cumsum([0, *(len(holders[value]) for value in self.values)]).tolist()

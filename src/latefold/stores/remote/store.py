@@ -7,9 +7,9 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import partial, wraps
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from ...filters import Filter
 from ...fitting import Fit, Shape
 from ...records import Document, Hit
 from ...tokens import TokenSets
-from ..protocol import DamagedIndexError, Options, Search, check_refoldable, check_width, describe
+from ..protocol import CLOSED, DamagedIndexError, Options, Search, check_refoldable, check_width, describe
 from ..review import deferrable, review_is_due
 from . import refit
 from .driver import Driver, Gone, Unavailable
@@ -28,7 +28,27 @@ from .search import Searcher
 from .state import Ledger, State
 
 T = TypeVar("T")
+P = ParamSpec("P")
 _COUNTED = 20_000  # documents whose tokens `info` counts; it scales up from these
+
+
+def _while_open(
+    verb: Callable[Concatenate["RemoteStore", P], T],
+) -> Callable[Concatenate["RemoteStore", P], T]:
+    """Refuse a call that begins after `close`, and keep the driver open for one that began before."""
+
+    @wraps(verb)
+    def guarded(store: "RemoteStore", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        store._calls.add(call := object())
+        try:
+            if store._closed:
+                raise ValueError(CLOSED)
+            return verb(store, *args, **kwargs)
+        finally:
+            store._calls.remove(call)
+            store._release()
+
+    return guarded
 
 
 class RemoteStore:
@@ -37,6 +57,8 @@ class RemoteStore:
         self._cached: Generation | None = None
         self._dim: int | None = None
         self._upkeep_lock = threading.Lock()
+        self._calls: set[object] = set()  # under way
+        self._closed, self._released = False, threading.Lock()
         self._changes, self._uncounted = 0, math.inf  # rows written since the last review, and the last count
         try:
             self._open(options)
@@ -92,19 +114,23 @@ class RemoteStore:
             pass
 
     @property
+    @_while_open
     def dim(self) -> int | None:
         self._dim = self._dim or self._ledger.read().dim
         return self._dim
 
     @property
+    @_while_open
     def model(self) -> dict[str, Any] | None:
         return self._ledger.read().model
 
+    @_while_open
     def bind_model(self, model: dict[str, Any]) -> dict[str, Any]:
         return (
             self._ledger.change(lambda now: None if now.model else replace(now, model=model)).model or model
         )
 
+    @_while_open
     def put(self, batches: Iterable[Batch]) -> None:
         rows = 0
         for batch in _all_checked(batches):
@@ -129,6 +155,7 @@ class RemoteStore:
         self._cached = new or self._cached
         return new is not None
 
+    @_while_open
     def delete(self, ids: set[str] | None, where: Filter | None) -> int:
         deleted: dict[str, int] = {}
 
@@ -170,6 +197,7 @@ class RemoteStore:
         refit.sweep(self.driver)
         return False
 
+    @_while_open
     def optimize(self, shape: Shape | None) -> None:
         def once(state: State, generation: Generation | None) -> bool:
             if shape:
@@ -186,18 +214,23 @@ class RemoteStore:
             pass
         self._read(lambda _, generation: self.driver.tidy(generation.name, everything=True), None)
 
+    @_while_open
     def get(self, ids: Sequence[str], vectors: bool) -> list[Document | None]:
         return self._read(lambda _, generation: generation.get(ids, vectors), [None] * len(ids))
 
+    @_while_open
     def tokens(self, id: str, passage: int) -> np.ndarray | None:
         return self._read(lambda _, generation: generation.tokens(id, passage), None)
 
+    @_while_open
     def ids(self, where: Filter | None) -> list[str]:
         return self._read(lambda _, generation: [each.id for each in generation.select(Selection(where))], [])
 
+    @_while_open
     def count(self) -> int:
         return self._read(lambda _, generation: generation.count(), 0)
 
+    @_while_open
     def search(self, queries: TokenSets, search: Search) -> list[list[Hit]]:
         if search.texts is not None:
             raise ValueError(
@@ -214,6 +247,7 @@ class RemoteStore:
 
         return self._read(action, nothing)
 
+    @_while_open
     def info(self) -> dict[str, Any]:
         def action(state: State, generation: Generation | None) -> dict[str, Any]:
             documents = generation.count() if generation else 0
@@ -237,6 +271,13 @@ class RemoteStore:
         return self._attempt(action, self._ledger.read)
 
     def close(self) -> None:
+        self._closed = True
+        self._release()
+
+    def _release(self) -> None:
+        """Close the driver, once, when the store is closed and its last call has ended."""
+        if not self._closed or self._calls or not self._released.acquire(blocking=False):
+            return
         try:
             if changes := self._changes:  # so that many short-lived writers still add up to a review
                 with suppress(OSError):

@@ -2,6 +2,9 @@
 
 A value is one term, and each prefix of its sortable digits is another, which makes a range a few hundred
 terms. What terms cannot settle (long strings, huge filters) is let through, and `matches` has the last word.
+
+A row has terms for its nested paths only if it also has `_PATHS`. Any other row is let through by a filter
+on a path whose first step is one of its keys.
 """
 
 import math
@@ -9,9 +12,10 @@ import operator
 import struct
 from collections.abc import Iterable, Iterator, Mapping
 from hashlib import blake2b
+from itertools import islice
 from typing import Any, Literal
 
-from ...filters import NULL, And, Compare, Filter, In, Not, Or, Scalar, scalars
+from ...filters import NULL, And, Compare, Filter, In, Not, Or, Scalar, is_position, values_of
 from .driver import MAX_TERMS, Has, Join, Where
 
 _STRING_BYTES = 20  # enough for a timestamp to the second
@@ -25,6 +29,7 @@ def _term(*parts: object) -> int:
 
 FIRST = _term("first")  # on a document's first passage
 _OVERFLOW = _term("overflow")  # in place of more terms than a row can hold
+_PATHS = _term("paths")
 
 
 def id_term(id: str) -> int:
@@ -56,21 +61,46 @@ def _digits(scalar: Scalar) -> tuple[bytes, bool]:
 
 
 def metadata_terms(metadata: Mapping[str, Any]) -> list[int]:
+    terms: set[int] = set()
+    if not _add_terms(terms, metadata, metadata):
+        return [_OVERFLOW]
+    nested = (path for key, value in metadata.items() for path in _paths(key, value))
+    walked = list(islice(nested, MAX_TERMS))
+    if len(walked) < MAX_TERMS and (paths := set(walked) - metadata.keys()):
+        more = terms | {_PATHS}
+        if _add_terms(more, metadata, paths):
+            terms = more
+    return sorted(terms)
+
+
+def _paths(path: str, value: Any) -> Iterator[str]:
+    """This path and those below it, once for each value, so that their number bounds the work."""
+    yield path
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _paths(f"{path}.{key}", item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _paths(path, item)
+
+
+def _add_terms(terms: set[int], metadata: Mapping[str, Any], keys: Iterable[str]) -> bool:
+    """Says whether a row can hold them all."""
+
     def every() -> Iterator[int]:
-        for key, stored in metadata.items():
+        for key in keys:
             yield _term("key", key)
-            for scalar in scalars(stored):
+            for scalar in set(values_of(metadata, key)):
                 yield _value_term(key, scalar)
                 if scalar.type in ("number", "string"):
                     digits = _digits(scalar)[0]
                     yield from (_term(key, scalar.type, digits[: n + 1]) for n in range(len(digits)))
 
-    terms: set[int] = set()
     for term in every():
         terms.add(term)
         if len(terms) > MAX_TERMS - 3:
-            return [_OVERFLOW]
-    return sorted(terms)
+            return False
+    return True
 
 
 def _range_terms(test: Compare, generous: bool) -> Iterator[int]:
@@ -99,6 +129,7 @@ class _Translator:
 
     def __init__(self) -> None:
         self.tests, self.terms = _MAX_TESTS, _MAX_FILTER_TERMS
+        self.keys: set[str] = set()  # whose terms are tested
 
     def has(self, terms: Iterable[int], generous: bool) -> Where | bool:
         listed = sorted(set(terms))
@@ -116,6 +147,11 @@ class _Translator:
         if isinstance(node, And | Or):
             parts = [self.filter(part, generous, depth + 1) for part in node.parts]
             return _join("all" if isinstance(node, And) else "any", parts)
+        if not isinstance(test := self._leaf(node, generous), bool):
+            self.keys.add(node.key)
+        return test
+
+    def _leaf(self, node: In | Compare, generous: bool) -> Where | bool:
         if isinstance(node, Compare):
             return self.has(_range_terms(node, generous), generous)
         key = str.__str__(node.key)
@@ -123,12 +159,25 @@ class _Translator:
         return _join("any", [missing, self.has((_value_term(key, each) for each in node.values), generous)])
 
 
+def _unsettled(keys: Iterable[str]) -> list[Where]:
+    """The rows that may lack terms for these keys. No row has any for a position in a list."""
+    paths = [key.split(".") for key in keys if "." in key]
+    roots = {_term("key", root) for root, *_ in paths}
+    always = {_term("key", root) for root, *steps in paths if any(map(is_position, steps))}
+    tests: list[Where] = [Has((_OVERFLOW, *sorted(always)))]
+    return (
+        [*tests, Join("all", (Has(tuple(sorted(roots))), Join("none", (Has((_PATHS,)),))))]
+        if roots
+        else tests
+    )
+
+
 def prefilter(where: Filter | None, ids: Iterable[str] | None) -> Where | bool:
     """A test that every matching row passes, and few others do. True is every row, and False none."""
     translator = _Translator()
     named = ids is None or translator.has(map(id_term, ids), True)
     tested = where is None or translator.filter(where, True, 1)
-    return _join("all", [named, tested if tested is True else _join("any", [tested, Has((_OVERFLOW,))])])
+    return _join("all", [named, _join("any", [tested, *_unsettled(translator.keys)])])
 
 
 def matches(node: Filter, metadata: Mapping[str, Any]) -> bool:
@@ -136,7 +185,7 @@ def matches(node: Filter, metadata: Mapping[str, Any]) -> bool:
         return not matches(node.part, metadata)
     if isinstance(node, And | Or):
         return (all if isinstance(node, And) else any)(matches(part, metadata) for part in node.parts)
-    held = scalars(metadata.get(node.key))
+    held = values_of(metadata, node.key)
     if isinstance(node, In):
         return not node.values.isdisjoint(held)
     bound, order = node.bound, _ORDERS[node.operator]
