@@ -39,10 +39,35 @@ def test_options_reach_the_search_and_a_call_overrides_them(retriever):
     assert [(each.id, each.metadata["score"]) for each in sales.invoke(QUESTION, verbose=False)] == [
         ("sso", 7)
     ]
-    found = asyncio.run(sales.ainvoke("refunds", where=None, k=2, hybrid=True))
-    assert len(found) == 2 and found[0].metadata["latefold_score"] == 2 / 61
+    found = asyncio.run(sales.ainvoke("sign-on", k=2, hybrid=True))
+    assert len(found) == 1 and found[0].metadata["latefold_score"] == 2 / 61
     with pytest.raises(ValueError, match="where"):
         LatefoldRetriever(retriever=retriever.retriever, where={"team": "sales"})
+
+
+@pytest.mark.parametrize(
+    ("fixed", "given", "expected"),
+    [
+        ({"where": {"team": "sales"}}, {"where": {"team": "billing"}}, []),
+        ({"where": {"team": "sales"}}, {"where": {"team": {"$ne": None}}}, ["sso"]),
+        ({"where": {"team": "sales"}}, {"where": None}, ["sso"]),
+        ({"where": {"team": "sales"}}, {"where": {}}, ["sso"]),
+        ({"where": None}, {"where": {"team": "billing"}}, ["refund"]),
+        ({"where": {"team": "sales"}}, {"subset": ["refund"]}, []),
+        ({"subset": ["sso"]}, {"subset": ["refund", "sso"]}, ["sso"]),
+        ({"subset": ["sso"]}, {"subset": None}, ["sso"]),
+        ({"subset": []}, {"subset": ["sso"]}, []),
+    ],
+)
+def test_a_call_can_only_narrow_the_retrievers_filter(retriever, fixed, given, expected):
+    tenant = LatefoldRetriever(retriever=retriever.retriever, search_kwargs=fixed)
+    for found in (
+        tenant.invoke(QUESTION, **given),
+        asyncio.run(tenant.ainvoke(QUESTION, **given)),
+        tenant.batch([QUESTION], **given)[0],
+        tenant.bind(**given).invoke(QUESTION),
+    ):
+        assert [each.id for each in found] == expected
 
 
 def test_works_in_chains_batches_and_tools(retriever):

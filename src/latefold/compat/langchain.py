@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
+from ..batches import id_list
 from ..extras import require
 from ..passages import is_blank
 from ..retriever import Retriever
@@ -18,7 +19,10 @@ from pydantic import ConfigDict  # noqa: E402
 
 
 class LatefoldRetriever(BaseRetriever):
-    """`search_kwargs` are `Retriever.search`'s options, and those given to `invoke` override them."""
+    """`search_kwargs` are `Retriever.search`'s options.
+
+    Those given to `invoke` override them, but for `where` and `subset`, which can only narrow the search.
+    """
 
     model_config = ConfigDict(extra="forbid")  # or a misplaced filter would be silently dropped
 
@@ -42,8 +46,7 @@ class LatefoldRetriever(BaseRetriever):
 
     def _get_relevant_documents(self, query: str, **options: Any) -> list[Document]:  # type: ignore[override]
         options.pop("verbose", None)  # LangChain's own, which it passes on
-        options = {"k": self.k, **self.search_kwargs, **options}
-        hits = self.retriever.search(query, **options)
+        hits = self.retriever.search(query, **_combined({"k": self.k, **self.search_kwargs}, options))
         return [
             Document(hit.text or "", id=hit.id, metadata=hit.metadata | {"latefold_score": hit.score})
             for hit in hits
@@ -51,6 +54,18 @@ class LatefoldRetriever(BaseRetriever):
 
     async def _aget_relevant_documents(self, query: str, **options: Any) -> list[Document]:  # type: ignore[override]
         return await asyncio.to_thread(self._get_relevant_documents, query, **options)
+
+
+def _combined(fixed: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    options = fixed | given
+    wheres, subsets = (
+        [each[name] for each in (fixed, given) if each.get(name) is not None] for name in ("where", "subset")
+    )
+    if wheres:
+        options["where"] = {"$and": wheres} if len(wheres) > 1 else wheres[0]
+    if subsets:
+        options["subset"] = set.intersection(*(set(id_list(each, "subset")) for each in subsets))
+    return options
 
 
 def _digest(document: Document) -> str:
