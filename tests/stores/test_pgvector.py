@@ -8,7 +8,9 @@ import subprocess
 import sys
 import tempfile
 import traceback
+from contextlib import suppress
 from pathlib import Path
+from urllib.parse import quote
 
 import numpy as np
 import oracle
@@ -21,6 +23,7 @@ from latefold.cli import main
 psycopg = pytest.importorskip("psycopg")
 
 IDS, SETS = oracle.names(30), oracle.topical(0, 30)
+DEFAULTS, READER = "ALTER DEFAULT PRIVILEGES IN SCHEMA public", "a %s reader"
 
 
 @pytest.fixture
@@ -64,6 +67,90 @@ def test_a_table_that_is_not_ours_is_left_alone(url, table, admin):
     admin.execute(f"CREATE TABLE {table} AS SELECT 'state' AS name, 1 AS revision, 'x'::bytea AS value")
     assert "did not make" in refusal(ValueError, url)
     assert admin.execute(f"SELECT * FROM {table}").fetchall() == [("state", 1, b"x")]
+
+
+@pytest.fixture
+def supabase(postgres, admin, table):
+    """A database with Supabase's older default grants, and a function for a role's URL to an index in it."""
+    for role in ("anon", "authenticated", "service_role BYPASSRLS", '"a %s reader"', "owner"):
+        with suppress(psycopg.errors.DuplicateObject):
+            admin.execute(f"CREATE ROLE {role} LOGIN")
+    admin.execute(f"CREATE DATABASE {table} OWNER owner")
+    address = postgres.url.replace("/postgres?", f"/{table}?")
+    with psycopg.connect(address, autocommit=True) as connection:
+        connection.execute("CREATE EXTENSION vector; SET ROLE owner")
+        connection.execute(f"{DEFAULTS} GRANT ALL ON TABLES TO anon, authenticated, service_role")
+        yield connection, lambda role: address.replace("postgres@", f"{quote(role)}@")
+
+
+def tables(connection):
+    return [
+        name for (name,) in connection.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
+    ]
+
+
+def let_in(connection):
+    """Each role that may do anything at all, with the number of tables that it may do it to."""
+    return dict(
+        connection.execute(
+            "SELECT rolname, count(*) FROM pg_roles, unnest(%s::text[]) name"
+            " WHERE rolcanlogin AND NOT rolsuper AND has_table_privilege(oid, name,"
+            " 'SELECT, INSERT, UPDATE, DELETE, TRUNCATE, TRIGGER, REFERENCES') GROUP BY rolname",
+            [tables(connection)],
+        ).fetchall()
+    )
+
+
+def test_only_roles_that_were_given_access_have_it(supabase, monkeypatch):
+    connection, url_of = supabase
+    connection.execute("ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO PUBLIC")
+    with Index(url_of("owner")) as index:
+        index.add(IDS, SETS)
+        assert let_in(connection) == {"owner": 2}
+        assert "GRANT" in refusal(PermissionError, url_of("anon"))
+        connection.execute(f'GRANT SELECT ON {", ".join(tables(connection))} TO "{READER}"')
+        tidy, grant = (
+            index.store.driver.tidy,
+            "GRANT SELECT, INSERT, UPDATE, DELETE ON latefold TO service_role",
+        )
+        monkeypatch.setattr(  # in the middle of the refit
+            index.store.driver, "tidy", lambda *given, **how: (connection.execute(grant), tidy(*given, **how))
+        )
+        before = tables(connection)
+        index.optimize()
+    with Index(url_of("owner")), Index(url_of(READER)) as reader, Index(url_of("service_role")) as writer:
+        assert tables(connection) != before
+        assert let_in(connection) == {"owner": 2, READER: 2, "service_role": 2}
+        assert writer.delete(["0"]) == 1 and reader.search(SETS[4], 1, candidates=5)[0].id == "4"
+        with pytest.raises(PermissionError):
+            reader.delete(["1"])
+
+
+@pytest.mark.parametrize("defaults_changed", [False, True])
+def test_an_index_that_has_default_privileges_loses_them_once(
+    supabase, monkeypatch, caplog, defaults_changed
+):
+    connection, url_of = supabase
+    with monkeypatch.context() as patch:  # as the first release made it
+        for name in ("settle", "revoke_defaults", "copy"):
+            patch.setattr(f"latefold.stores.remote.pgvector.privileges.{name}", lambda *_: None)
+        with Index(url_of("owner")) as index:
+            index.add(IDS, SETS)
+    both = ", ".join(tables(connection))
+    connection.execute(f'GRANT SELECT ON {both} TO "{READER}"')
+    if defaults_changed:
+        connection.execute(f"{DEFAULTS} REVOKE ALL ON TABLES FROM anon, authenticated")
+    for unable in (url_of(READER), url_of("owner") + "&options=-cdefault_transaction_read_only%3Don"):
+        with Index(unable) as index:
+            assert len(index) == 30 and "anon" in let_in(connection)
+
+    Index(url_of("owner")).close()
+    assert let_in(connection) == {"owner": 2, READER: 2}
+    assert "anon, authenticated, service_role" in caplog.text
+    connection.execute(caplog.messages[0].partition("run: ")[2].replace("the_role", "service_role"))
+    with Index(url_of("owner")) as index, Index(url_of("service_role")) as reader:
+        index.optimize()
+        assert len(reader) == 30 and let_in(connection) == {"owner": 2, READER: 2, "service_role": 2}
 
 
 def test_a_server_that_goes_down_and_comes_back(url, postgres):

@@ -74,6 +74,11 @@ class Connections:
             self._idle.append(connection)
         except psycopg.errors.UndefinedTable:
             raise Gone from None
+        except psycopg.errors.InsufficientPrivilege as error:
+            raise PermissionError(
+                f"{self._url.shown} refused a request: {self._url.hide(error)}. "
+                "Connect as the index's owner, or have an administrator GRANT this role what it lacks"
+            ) from None
         except (psycopg.OperationalError, psycopg.InterfaceError) as error:
             raise self._url.unavailable(error) from None
         except psycopg.Error as error:

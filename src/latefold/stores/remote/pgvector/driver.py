@@ -5,7 +5,8 @@ drown a sparse query in the buckets that it never touched. So the index holds ea
 their complement. A query sets the first bit for a large number, the second for a large negative one, and
 neither for the rest, which then add the same distance to every row.
 
-SQL is formatted only from names that `Url` has checked, hex digits and integers.
+SQL is formatted only from names that `Url` has checked, role names that the server has quoted, hex digits
+and integers.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,6 +18,7 @@ import numpy as np
 
 from ..driver import Field, Found, Gone, Has, Row, Where
 from ..urls import Url
+from . import privileges
 from .connections import Connection, Connections
 
 _MARK = "A latefold index. Change it only through latefold."
@@ -74,10 +76,26 @@ class Pgvector:
             raise self._url.taken(f"table {self._home}")
         return found is not None
 
+    def _generations(self, connection: Connection) -> list[str]:
+        return [
+            name for (name,) in connection.execute(f"SELECT name FROM {self._home} WHERE name != 'state'")
+        ]
+
+    def _settle(self, connection: Connection) -> None:
+        if privileges.need_settling(connection, self._home):
+            with connection.transaction():
+                connection.execute(f"SELECT pg_advisory_xact_lock({_LOCK})")
+                if privileges.need_settling(connection, self._home):
+                    privileges.settle(
+                        connection, self._home, list(map(self._rows, self._generations(connection)))
+                    )
+
     def state(self) -> tuple[int, str] | None:
         if not self._ours:
             with self._use() as connection:
-                self._ours = self._exists(connection)
+                if ours := self._exists(connection):
+                    self._settle(connection)
+                self._ours = ours
         if self._ours:
             with suppress(Gone):
                 for revision, state in self._query(
@@ -106,6 +124,7 @@ class Pgvector:
                 f"CREATE TABLE {self._home} (name text PRIMARY KEY, revision bigint, value bytea);"
                 f"COMMENT ON TABLE {self._home} IS '{_MARK}'"
             )
+            privileges.settle(connection, self._home, [])
             connection.execute(f"INSERT INTO {self._home} VALUES ('state', 1, %s)", [state.encode()])
         return True
 
@@ -122,6 +141,8 @@ class Pgvector:
                 f"CREATE INDEX ON {rows} USING gin (terms) WITH (fastupdate = off);"
                 f"COMMENT ON TABLE {rows} IS 'Rows of the latefold index {self._table}.'"
             )
+            privileges.revoke_defaults(connection, rows)
+            privileges.copy(connection, self._home, rows)
 
     def fit(self, generation: str) -> bytes:
         for (fit,) in self._query(f"SELECT value FROM {self._home} WHERE name = %s", generation):
@@ -129,12 +150,15 @@ class Pgvector:
         raise Gone
 
     def generations(self) -> list[str]:
-        return [name for (name,) in self._query(f"SELECT name FROM {self._home} WHERE name != 'state'")]
+        with self._use() as connection:
+            return self._generations(connection)
 
     def drop(self, generation: str) -> None:
         with self._use() as connection, connection.transaction():
             if connection.execute(f"DELETE FROM {self._home} WHERE name = %s", [generation]).rowcount:
                 connection.execute(f"DROP TABLE IF EXISTS {self._rows(generation)}")
+                for kept in self._generations(connection):  # for a role that was let in during the refit
+                    privileges.copy(connection, self._home, self._rows(kept))
 
     def write(self, generation: str, rows: Sequence[Row], remove: Sequence[str]) -> None:
         table = self._rows(generation)
