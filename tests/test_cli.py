@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from latefold import Index, Retriever
+from latefold import Document, Index, Retriever
 from latefold.cli import main
 from tests.pdfs import write_pdf
 
@@ -81,6 +81,67 @@ def test_indexing_again_follows_the_files(cli, docs, monkeypatch):
     Path("empty.txt").unlink()
     assert "Kept 1 document" in cli("index", "../ix", ".")
     assert cli("index", "../ix", ".", "--prune", "--json")["documents"] == 1
+
+
+def set_keys(id, **keys):
+    with Index("ix") as index:
+        stored = index.get(id)
+        index.put([Document(id, stored.passages, keys | stored.metadata | keys)])
+
+
+def keys_of(id):
+    with Index("ix") as index:
+        fields = index.get(id).metadata
+    return {key: fields[key] for key in fields.keys() - {"source", "latefold_file", "vectors_digest"}}
+
+
+def test_indexing_again_keeps_the_users_keys_and_follows_the_files(cli):
+    def files(text, **fields):
+        write("d/a.md", text)
+        write("d/b.jsonl", json.dumps({"_id": "b", "text": "Cats.", **fields}))
+        write("d/c.html", f"<title>{fields.get('tag', '')}</title><p>{text}")
+        write_pdf("d/d.pdf", text)
+
+    files("Cats.", year=2020, tag="old", page=3)
+    cli("index", "ix", "d")
+    ids = [str(Path.cwd() / "d/a.md"), "b", str(Path.cwd() / "d/c.html"), f"{Path.cwd()}/d/d.pdf#page=1"]
+    acl = {"acl": {"groups": ["hr"]}}
+    for id in ids:
+        set_keys(id, **acl)
+    assert "Indexed 0 documents, 4 unchanged" in cli("index", "ix", "d")
+    files("Dogs.", year=2021)
+    assert "Indexed 4 documents" in cli("index", "ix", "d")
+    assert list(map(keys_of, ids)) == [acl, acl | {"year": 2021}, acl, acl | {"page": 1}]
+    set_keys("b", year=1999, tag="mine")
+    assert "Indexed 1 document, 3 unchanged" in cli("index", "ix", "d")
+    assert keys_of("b") == acl | {"year": 2021, "tag": "mine"}
+
+    with Retriever("ix") as retriever:  # with no `source`
+        retriever.add(ids[:1], ["Dogs."], metadata=[{"owner": "me"}])
+    cli("index", "ix", "d")
+    assert keys_of(ids[0]) == {"owner": "me"}
+
+
+def test_a_document_with_no_note_of_its_files_keys_keeps_them_all(cli):
+    write("c.jsonl", json.dumps({"_id": "a", "text": "Cats.", "year": 2020}))
+    with Retriever("ix") as retriever:
+        retriever.add(
+            ["a"], ["Cats."], metadata=[{"acl": 1, "year": 2020, "source": f"{Path.cwd()}/c.jsonl"}]
+        )
+    assert "Indexed 0 documents, 1 unchanged" in cli("index", "ix", "c.jsonl")
+    write("c.jsonl", json.dumps({"_id": "a", "text": "Cats.", "year": 2021}))
+    cli("index", "ix", "c.jsonl")
+    assert keys_of("a") == {"acl": 1, "year": 2021}
+
+
+def test_precomputed_vectors_keep_the_users_keys(cli):
+    np.savez("v.npz", a=np.eye(16)[:2])
+    cli("index", "ix", "v.npz")
+    set_keys("a", acl="hr")
+    assert "Indexed 0 documents, 1 unchanged" in cli("index", "ix", "v.npz")
+    np.savez("v.npz", a=np.eye(16)[:3])
+    assert "Indexed 1 document" in cli("index", "ix", "v.npz")
+    assert keys_of("a") == {"acl": "hr"}
 
 
 def test_an_interrupted_run_resumes(cli, monkeypatch):

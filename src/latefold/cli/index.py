@@ -1,6 +1,7 @@
 """Add files and folders to an index, skipping what has not changed."""
 
 import argparse
+import json
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
@@ -8,6 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from .. import readers
+from ..file_keys import merged, user_keys, with_user_keys
 from . import options, pages, precomputed, terminal
 from .survey import Survey, list_files, missing, refuse_overwrites
 from .terminal import count, short
@@ -64,19 +66,29 @@ def _add(retriever: "Retriever", survey: Survey, progress: Progress) -> int:
 
     if survey.pages:
         return pages.add(retriever, survey.records(), progress)
-    batches = (zip(*batch, strict=True) for batch in batched(survey.records(), COMMIT))
+    read = batched(survey.records(), COMMIT)
+    batches = (zip(*with_user_keys(retriever.index, batch), strict=True) for batch in read)
     return sum(
         retriever.add(ids, texts, metadata=fields, progress=progress) for ids, texts, fields in batches
     )
 
 
-def _add_on_ray(args: argparse.Namespace, _: "Retriever", survey: Survey, progress: Progress) -> int:
+def _add_on_ray(args: argparse.Namespace, retriever: "Retriever", survey: Survey, progress: Progress) -> int:
     from .. import cluster
 
     if not survey.characters:
         return 0
+    held = filter(None, retriever.index.get_many(survey.sources, vectors=False))
+    edited = {each.id: each.metadata for each in held if user_keys(each.metadata)}
+
+    def keep_user_keys(row: dict[str, str]) -> dict[str, str]:
+        fields = merged(row["id"], json.loads(row["metadata"]), edited.get(row["id"], {}))
+        return row | {"metadata": json.dumps(fields)}
+
     with redirect_stdout(sys.stderr), cluster.connect(args.ray):  # Ray prints news of its workers
-        documents = cluster.read(survey.files, prefix=survey.prefix, columns=survey.columns)
+        documents = cluster.read(survey.files, prefix=survey.prefix, columns=survey.columns).map(
+            keep_user_keys
+        )
         return cluster.index(args.index, documents, model=args.model, workers=args.workers, progress=progress)
 
 
@@ -113,8 +125,8 @@ def _run(args: argparse.Namespace, add: Callable[["Retriever", Survey, Progress]
         progress = partial(bars.advance, bars.add_task("Indexing", total=survey.characters + survey.tokens))
         written = add(retriever, survey, progress)
         for path in survey.vector_files:
-            changed = changed_documents(retriever.index, survey.documents(path), progress)
-            written += retriever.index.put(changed)
+            read = with_user_keys(retriever.index, survey.documents(path))
+            written += retriever.index.put(changed_documents(retriever.index, read, progress))
         stale, gone = missing(retriever.index, roots, survey)
         # An emptied document must not live on under its old text, nor a shortened file's last pages.
         deleted = retriever.delete(survey.empty + stale + (gone if args.prune else []))

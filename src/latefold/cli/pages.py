@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
+from ..file_keys import with_user_keys
 from ..readers import Record, images
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def add(retriever: "Retriever", records: Iterator[Record], progress: Callable[[i
 
     count = 0
     for batch in runs(records, COMMIT):
-        ids, texts, fields = zip(*batch, strict=True)
+        ids, texts, fields = zip(*with_user_keys(retriever.index, batch), strict=True)
         pages = map(images.draw, batch)
         count += retriever.add_pages(ids, pages, texts=texts, metadata=fields, progress=progress)
     return count

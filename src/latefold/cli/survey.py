@@ -125,6 +125,8 @@ def refuse_overwrites(index: "Index", survey: Survey, pruned: list[Path]) -> Non
     held = index.get_many(survey.sources, vectors=False)
     for (id, path), stored in zip(survey.sources.items(), held, strict=True):
         if stored is not None and (old := stored.metadata.get("source", "the index")) != str(path):
+            if "source" not in stored.metadata and f"{id}#".startswith(f"{survey.prefix}{path}#"):
+                continue  # the file's own document, whose metadata the user has replaced
             source = Path(str(old))
             if not (any(map(source.is_relative_to, pruned)) and (source in read or _is_lost(source, survey))):
                 raise _collision(id, old, path)
