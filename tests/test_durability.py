@@ -84,8 +84,8 @@ def test_files_then_the_folder_then_the_catalog_are_synced_before_anything_is_re
 
     def committed(catalog, *arguments):
         record(catalog, *arguments)
-        with catalog._writer as db:
-            assert db.execute("PRAGMA synchronous").fetchone() == (2,)  # FULL: the log is synced at a commit
+        synchronous = catalog._writer.use(lambda db: db.execute("PRAGMA synchronous").fetchone())
+        assert synchronous == (2,)  # FULL: the log is synced at a commit
         events.append("catalog")
 
     monkeypatch.setattr(os, "fsync", synced)

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import uuid
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -30,7 +31,9 @@ class Latefold:
         folder = Path(index_folder, index_name, "latefold_index").expanduser()
         if override and (folder / catalog.NAME).exists():
             Index(**options).close()  # a bad option is refused before anything is lost
-            shutil.rmtree(folder)
+            # Moved away first, so that an index which is open there never finds half of its files.
+            real = folder.resolve()
+            shutil.rmtree(real.rename(real.with_name(f"{real.name}.replaced-{uuid.uuid4().hex[:8]}")))
         self.index, self.recall = Index(folder, **options), recall
 
     def add_documents(

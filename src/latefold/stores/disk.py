@@ -2,8 +2,38 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+Identity = tuple[int, int]  # a device and an inode, which no other file gets while this one is held open
+
+
+class Replaced(OSError):
+    """The path leads to another index now, or to none."""
+
+    def __str__(self) -> str:
+        return f"the index at {self.args[0]} was replaced or removed during this call: repeat the call"
+
+
+def identity(path: str | Path) -> Identity | None:
+    try:
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return status.st_dev, status.st_ino
+
+
+@contextmanager
+def pinned(folder: Path) -> Iterator[Path]:
+    """A path that leads to this folder even if it is moved. Only Linux has one: elsewhere, its real path."""
+    if not os.path.isdir("/proc/self/fd"):
+        yield folder.resolve(strict=True)
+        return
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        yield Path(f"/proc/self/fd/{descriptor}")
+    finally:
+        os.close(descriptor)
 
 
 def files(folder: Path) -> Iterator[str]:

@@ -17,6 +17,8 @@ from ..fitting import Fit, Shape
 from ..records import Document, Hit
 from ..tokens import MAX_WIDTH, TokenSets
 
+CLOSED = "this index is closed: open it again"
+
 
 @dataclass(frozen=True)
 class Options:

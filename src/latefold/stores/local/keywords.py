@@ -11,6 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from ... import forks
 from ...damage import damaged
 from .bundle import check_offsets, expect
 
@@ -23,7 +24,7 @@ CREATE VIRTUAL TABLE uses USING fts5vocab(passages, instance);
 def invert(texts: Sequence[str | None]) -> list[tuple[bytes, bytes]]:
     """Each word, in order, and the position of the text for each of its uses, separated by commas."""
     rows = ((row, text.encode(errors="replace")) for row, text in enumerate(texts) if text)
-    with closing(sqlite3.connect(":memory:")) as db:
+    with forks.postponed(), closing(sqlite3.connect(":memory:")) as db:
         db.text_factory = bytes  # the stemmer may cut a character in two
         db.executescript(_SCHEMA)
         db.executemany("INSERT INTO passages (rowid, text) VALUES (?, ?)", rows)

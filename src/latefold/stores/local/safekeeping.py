@@ -35,7 +35,7 @@ def backup(state: State, target: Path) -> None:
         raise ValueError(f"{target} is in use: a backup needs a new or empty folder")
     partial = target.with_name(f"{target.name}.partial-{uuid.uuid4().hex[:8]}")
     try:
-        with closing(Folder(partial, create=True)) as folder:
+        with closing(Folder(partial, create=True)) as folder, folder.writing():
             folder.commit(empty := State(replace(state.settings, fit=None)), {})
             with Draft(folder, empty, None) as draft:
                 draft.settings, draft.fit = state.settings, state.fit

@@ -1,7 +1,6 @@
 """The local store's verbs. A write is one commit, and the upkeep that it makes due is another."""
 
 import os
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ... import forks
 from ...batches import Batch
 from ...codecs.tokens import TokenCodec
 from ...encoder import Encoder
@@ -19,29 +19,31 @@ from ...fitting import Fit, Shape
 from ...records import Document, Hit, Passage
 from ...tokens import TokenSets
 from .. import disk
-from ..protocol import Options, Search, check_refoldable, check_width, describe
+from ..protocol import CLOSED, Options, Search, check_refoldable, check_width, describe
 from ..review import deferrable
 from . import hybrid, safekeeping, upkeep
 from .catalog import FORMAT
 from .draft import Draft
-from .media import Folder, Medium, Memory
+from .following import Following
+from .media import Medium, Memory, Source
 from .search import search_state
 from .state import Settings, State
 
 
 class LocalStore:
     def __init__(self, location: str | os.PathLike[str] | None, options: Options) -> None:
-        self.path = None if location is None else Path(location).expanduser().resolve()
-        self.medium: Medium = Memory() if self.path is None else Folder(self.path, options.create)
+        self.path = None if location is None else Path(location).expanduser().absolute()
+        self._source: Source = Memory() if self.path is None else Following(self.path, options.create)
         self._threads = options.threads
         self._search: Callable[..., list[list[Hit]]] = search_state
         if options.device:
             from .gpu import DeviceSearch
 
             self._search = DeviceSearch(options.device)
-        self._write_lock, self._writing = threading.RLock(), False
+        self._write_lock = forks.Lock()
+        self._writer: int | None = None  # the process that is in a write, which a child forked then is not
         try:
-            state = self.medium.current() or self._create(options)
+            state = self._source.current() or self._create(options)
             if options.encoder and state.fit is None:
                 state = self._adopt(options.encoder)
             options.check_against(
@@ -52,9 +54,9 @@ class LocalStore:
             raise
 
     def _create(self, options: Options) -> State:
-        with self.medium.writing():
-            if self.medium.current() is None:
-                self.medium.commit(State(Settings(options.token_bits or 8, options.encoding or "rabitq")), {})
+        with self._source.writing() as medium:
+            if medium.current() is None:
+                medium.commit(State(Settings(options.token_bits or 8, options.encoding or "rabitq")), {})
         return self.state
 
     def _adopt(self, given: Encoder) -> State:
@@ -67,29 +69,27 @@ class LocalStore:
 
     @property
     def state(self) -> State:
-        state = self.medium.current()
-        assert state
-        return state
+        return _latest(self._source)
 
     @contextmanager
     def _drafting(self) -> Iterator[Draft]:
         with self._write_lock:
-            if self._writing:
+            if self._writer == os.getpid():
                 raise RuntimeError("an index cannot be changed by the generator that is feeding its add")
             try:
-                self._writing = True
-                with self.medium.writing():
-                    with Draft(self.medium, self.state, self._threads) as draft:
+                self._writer = os.getpid()
+                with self._source.writing() as medium:
+                    with Draft(medium, _latest(medium), self._threads) as draft:
                         yield draft
                         draft.commit()
-                    self._tidy()
+                    self._tidy(medium)
             finally:
-                self._writing = False
+                self._writer = None
 
-    def _tidy(self) -> None:
+    def _tidy(self, medium: Medium) -> None:
         with deferrable():
-            while upkeep.is_due(state := self.state):
-                with Draft(self.medium, state, self._threads) as draft:
+            while upkeep.is_due(state := _latest(medium)):
+                with Draft(medium, state, self._threads) as draft:
                     upkeep.tidy(draft)
                     draft.commit()
 
@@ -163,7 +163,7 @@ class LocalStore:
         state = self.state
         size = disk.size(self.path) if self.path else sum(len(live.segment.data) for live in state.segments)
         return {
-            "location": self.path and str(self.path),
+            "location": self.path and str(self.path.resolve()),
             "documents": sum(live.documents for live in state.segments),
             "passages": state.rows,
             "tokens": state.tokens,
@@ -184,4 +184,10 @@ class LocalStore:
 
     def close(self) -> None:
         with self._write_lock:
-            self.medium.close()
+            self._source.close()
+
+
+def _latest(source: Source) -> State:
+    if (state := source.current()) is None:
+        raise ValueError(CLOSED)
+    return state

@@ -1,0 +1,81 @@
+"""Follow a path from one index to the next, as when a new one is built and moved into its place."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from ... import forks
+from ...damage import DamagedIndexError
+from ..disk import Replaced
+from ..protocol import CLOSED
+from .media import Folder, Medium
+from .state import State
+
+PATIENCE = 2.0  # seconds for which calls wait, once an index has gone, for a whole one to take its place
+
+
+class Following:
+    """Each index gets a `Folder` of its own, so nothing that was known of one is applied to the next."""
+
+    def __init__(self, path: Path, create: bool) -> None:
+        self._folder, self._lock = Folder(path, create), forks.Lock()
+        self._deadline: float | None = None
+        self._closed = False
+
+    def current(self) -> State | None:
+        while True:
+            folder = self._folder
+            try:
+                return folder.current()
+            except Replaced:
+                self._leave(folder)
+
+    @contextmanager
+    def writing(self) -> Iterator[Medium]:
+        """A write that has begun stays with its own index, and fails if that one is replaced."""
+        while True:
+            folder = self._folder
+            with ExitStack() as stack:
+                try:
+                    medium = stack.enter_context(folder.writing())
+                    medium.current()
+                except Replaced:
+                    pass
+                else:
+                    yield medium
+                    return
+            self._leave(folder)
+
+    def _leave(self, old: Folder) -> None:
+        with self._lock:
+            if self._closed:
+                raise ValueError(CLOSED) from None
+            if self._folder is not old:  # another thread has moved on
+                return
+            old.close()
+            self._deadline = self._deadline or time.monotonic() + PATIENCE
+            while self._folder is old:
+                try:
+                    self._folder, self._deadline = _whole(old.path), None
+                except (FileNotFoundError, Replaced, DamagedIndexError) as error:
+                    if time.monotonic() > (self._deadline or 0):
+                        raise error from None
+                    time.sleep(0.005)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._folder.close()
+
+
+def _whole(path: Path) -> Folder:
+    """The index at a path, unless it is still being made or copied there."""
+    folder = Folder(path, create=False)
+    try:
+        if folder.current() is None:
+            raise FileNotFoundError(f"there is no index at {path}")
+    except BaseException:
+        folder.close()
+        raise
+    return folder
