@@ -72,12 +72,17 @@ def changed_pages(index: Index, rows: Iterable[Any], progress: Progress) -> Iter
             progress(1)
 
 
-def encode_texts(model: TextModel, records: Iterable[Record], progress: Progress) -> Iterator[Document]:
+def encode_texts(
+    model: TextModel, records: Iterable[Record], progress: Progress, unreadable: list[str]
+) -> Iterator[Document]:
+    """`unreadable` gathers the ids of the documents with a passage that the model cannot read."""
     for batch in batched(records, _BUFFER):
         split = [model.split(record.text) for record in batch]
         flat = list(chain.from_iterable(split))
         passages = map(Passage, model.documents(flat, progress), flat)
         for record, parts in zip(batch, split, strict=True):
+            if not all(map(model.can_read, parts)):
+                unreadable.append(record.id)
             yield Document(record.id, list(islice(passages, len(parts))), record.metadata)
 
 

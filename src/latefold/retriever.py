@@ -1,22 +1,27 @@
 """An index and the model that fills it: text or pages in, ranked hits out."""
 
 import functools
+import logging
 import os
-import threading
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from . import intake, models, pooling
+from .arguments import check_count
+from .binding import Binding
 from .index import Index
+from .models import vocabulary
 from .passages import check_text
 from .previews import Preview
 from .readers import images, locate
 from .records import Document, Hit, Metadata
 from .tokens import aligned
+
+_FUSED = 100  # a hybrid search ranks at least this many documents by MaxSim
 
 
 class Alignment(NamedTuple):
@@ -51,37 +56,22 @@ class Retriever:
             raise ValueError(f"pool is {pool!r}, but must be 1, 2 or 3")
         self._pool = pool and int(pool)
         self.index = Index(location, **options)
-        self._name = None if model is None else os.fspath(model)
-        self._loaded: models.TextModel | models.ImageModel | None = None
-        self._loading = threading.Lock()
-        self._last: tuple[str, Any] = "", None
+        self._last: tuple[models.Model | None, str, Any] = None, "", None
+        self._warned: set[str] = set()
         try:
-            stored = self.index.model
-            if stored and self._name not in (None, stored.get("name")):
-                # Only its vectors can tell whether a folder holds a copy of the index's model.
-                if not Path(str(self._name)).is_dir():
-                    raise _mismatch(stored, str(self._name))
-                self.load_model()
+            self._binding = Binding(self.index, None if model is None else os.fspath(model))
         except BaseException:
             self.close()
             raise
 
+    @property
+    def model_name(self) -> str | None:
+        """The model that goes with the index now, without loading it. None if nothing names one."""
+        return self._binding.name(self.index.model)
+
     def load_model(self) -> models.TextModel | models.ImageModel:
         """The model, loaded now if it was not yet, and checked against the index's."""
-        stored = self.index.model
-        with self._loading:
-            if self._loaded is None:
-                if not (stored or self._name) and len(self.index):
-                    raise ValueError("this index was filled with vectors; name the model that made them")
-                settings = stored or {}
-                self._loaded = models.load(
-                    self._name or settings.get("name", models.DEFAULT_MODEL),
-                    settings.get("revision"),
-                    settings.get("document_length", models.DOCUMENT_LENGTH),
-                )
-        if stored and not self._loaded.matches(stored):
-            raise _mismatch(stored, self._loaded.name)
-        return self._loaded
+        return self._binding.load()
 
     def add(
         self,
@@ -90,10 +80,12 @@ class Retriever:
         *,
         metadata: Iterable[Metadata | None] | None = None,
         progress: intake.Progress = None,
+        notify: Callable[[str], None] | None = None,
     ) -> int:
         """Add or replace documents, all or none, and return how many were new or changed.
 
-        `progress` is called with the number of characters dealt with since its last call.
+        `progress` is called with the number of characters dealt with since its last call. `notify` is
+        given a notice if the model cannot read some documents; by default, the first notice is logged.
         """
         rows = intake.changed_texts(self.index, aligned(ids, texts=texts, metadata=metadata), progress)
         if (first := next(rows, None)) is None:
@@ -101,8 +93,21 @@ class Retriever:
         model = models.for_text(self.load_model())
         if self._pool not in (None, 1):
             raise ValueError(f"pool is for pages, and {model.name!r} reads text: leave it out")
-        self._bind(model.settings)
-        return self.index.put(intake.encode_texts(model, chain([first], rows), progress))
+        unreadable: list[str] = []
+        documents = intake.encode_texts(model, chain([first], rows), progress, unreadable)
+        count = self._binding.put(documents, self._binding.bind(model))
+        if unreadable:
+            others = f" (and {len(unreadable) - 1:,} more)" if len(unreadable) > 1 else ""
+            notice = (
+                f"document {unreadable[0]!r}{others} was added, but has text that cannot be found by "
+                f"meaning: {vocabulary.advice(model.name)}"
+            )
+            if notify:
+                notify(notice)
+            elif model.name not in self._warned:
+                self._warned.add(model.name)
+                logging.getLogger("latefold").warning("latefold: %s", notice)
+        return count
 
     def add_pages(
         self,
@@ -123,10 +128,11 @@ class Retriever:
             return 0
         if not isinstance(model := self.load_model(), models.ImageModel):
             raise ValueError(f"{model.name!r} reads text, not pages: use an image model, in a new index")
-        factor = self._bind({**model.settings, "pool": self._pool or 1}).get("pool", 1)
+        bound = self._binding.bind(model, pool=self._pool or 1)
+        factor = bound.get("pool", 1)
         if self._pool not in (None, factor):
             raise ValueError(f"this index was built with pool {factor}, not {self._pool}; leave pool out")
-        return self.index.put(intake.encode_pages(model, chain([first], rows), factor, progress))
+        return self._binding.put(intake.encode_pages(model, chain([first], rows), factor, progress), bound)
 
     def add_file(self, path: str | os.PathLike[str]) -> int:
         """`add_pages` for a PDF or a picture, under the command line's ids. Pages that it has lost go."""
@@ -143,16 +149,18 @@ class Retriever:
         `hybrid` also ranks by the query's words (BM25). A score then comes from the two ranks, not MaxSim.
         """
         check_text(query, "the query")
-        if hybrid:
-            options["text"] = query
-        return self.index.search(self._encoded(query), k, **options)
 
-    def _encoded(self, query: str) -> np.ndarray:
+        def search(model: models.Model, depth: int) -> list[list[Hit]]:
+            words: dict[str, Any] = {"text": query} if hybrid else {}
+            return [self.index.search(self._encoded(model, query), depth, **options | words)]
+
+        return self._search([query], k, hybrid, options, search)[0]
+
+    def _encoded(self, model: models.Model, query: str) -> np.ndarray:
         """The last query's vectors are kept, since explaining its hits comes next."""
-        model, last = self.load_model(), self._last
-        if last[0] != query:
-            last = self._last = query, model.queries([query])[0]
-        return last[1]
+        if (last := self._last)[:2] != (model, query):
+            last = self._last = model, query, model.queries([query])[0]
+        return last[2]
 
     def search_many(
         self, queries: Iterable[str], k: int = 10, *, hybrid: bool = False, **options: Any
@@ -163,15 +171,47 @@ class Retriever:
         texts = list(queries)
         for position, text in enumerate(texts):
             check_text(text, f"query {position}")
-        if hybrid:
-            options["texts"] = texts
-        return self.index.search_many(self.load_model().queries(texts), k, **options)
+
+        def search(model: models.Model, depth: int) -> list[list[Hit]]:
+            words: dict[str, Any] = {"texts": texts} if hybrid else {}
+            return self.index.search_many(model.queries(texts), depth, **options | words)
+
+        return self._search(texts, k, hybrid, options, search)
+
+    def _search(
+        self,
+        queries: list[str],
+        k: int,
+        hybrid: bool,
+        options: dict[str, Any],
+        search: Callable[[models.Model, int], list[list[Hit]]],
+    ) -> list[list[Hit]]:
+        """Run `search` with the index's model, and again if an index of another model came in meanwhile."""
+        k = check_count("k", k)
+        if isinstance(options.get("subset"), Iterator):
+            options["subset"] = list(options["subset"])
+        while True:
+            model = self.load_model()
+            unreadable = [query for query in queries if not model.can_read(query)]
+            if unreadable and not hybrid:
+                raise _unreadable(unreadable[0], model)
+            try:
+                results = search(model, k + max(k, _FUSED) if unreadable else k)
+            except ValueError:  # such as a query of the old model's width
+                if self.load_model() is model:
+                    raise
+                continue
+            if self.load_model() is model:
+                return [
+                    (_with_words(query, hits, model) if query in unreadable else hits)[:k]
+                    for query, hits in zip(queries, results, strict=True)
+                ]
 
     def explain(self, query: str, hits: Iterable[Hit]) -> list[list[Alignment]]:
         """Why each hit scored as it did: one `Alignment` for each query token, with shares that sum to 1."""
         check_text(query, "the query")
         model = self.load_model()
-        vectors, query_spans = self._encoded(query), model.spans(query, "query")
+        vectors, query_spans = self._encoded(model, query), model.spans(query, "query")
 
         def align(hit: Hit) -> list[Alignment]:
             text_spans = dict(enumerate(model.spans(hit.text, "document"))) if hit.text else {}
@@ -192,7 +232,7 @@ class Retriever:
         def words() -> np.ndarray:
             # The model's own tokens match the same patches whatever is asked.
             model = self.load_model()
-            vectors, own = self._encoded(query), list(map(bool, model.spans(query, "query")))
+            vectors, own = self._encoded(model, query), list(map(bool, model.spans(query, "query")))
             return vectors[own] if any(own) else vectors
 
         def heatmap(hit: Hit) -> np.ndarray | None:
@@ -230,16 +270,14 @@ class Retriever:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _bind(self, settings: dict[str, Any]) -> dict[str, Any]:
-        bound = self.index.bind_model(settings)
-        self.load_model()  # checks again: another process may have bound its model first
-        return bound
+
+def _with_words(query: str, hits: list[Hit], model: models.Model) -> list[Hit]:
+    """The hits that hold one of the query's words. The others owe their rank to vectors that mean nothing."""
+    words = re.findall(r"\w+", query.casefold())
+    if found := [hit for hit in hits if any(word in (hit.text or "").casefold() for word in words)]:
+        return found
+    raise _unreadable(query, model)
 
 
-def _mismatch(stored: dict[str, Any], name: str) -> ValueError:
-    if name == stored.get("name"):
-        return ValueError(f"the model {name!r} has changed since this index was built; build a new index")
-    return ValueError(
-        f"this index was built with the model {stored.get('name')!r}, not {name!r}; "
-        "leave the model out, or build a new index"
-    )
+def _unreadable(query: str, model: models.Model) -> ValueError:
+    return ValueError(f"cannot search for {query[:40]!r}: {vocabulary.advice(model.name)}")

@@ -1,6 +1,5 @@
 """What text models and image models have in common."""
 
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from . import checkpoints
+from .locks import FairLock
 
 Span = tuple[int, int]
 
@@ -19,10 +19,19 @@ class Model(ABC):
 
     settings: dict[str, Any]
 
-    def __init__(self, name: str, revision: str | None) -> None:
+    def __init__(self, name: str, revision: str | None, window: int | None = None) -> None:
         self.name = name
-        self._lock = threading.Lock()  # a tokenizer keeps each call's settings as state
-        self._model = checkpoints.open_model(name, revision)
+        self._model = checkpoints.open_model(name, revision, window)
+        # Encoding takes turns, a batch at a time. A tokenizer keeps each call's settings as state, so it
+        # has a lock too: its own, or explaining ten hits would wait for ten batches.
+        self._encoding, self._tokenizing = FairLock(), FairLock()
+        preprocess, lock = self._model.preprocess, self._tokenizing
+
+        def locked(*arguments: Any, **options: Any) -> Any:
+            with lock:
+                return preprocess(*arguments, **options)
+
+        self._model.preprocess = locked  # `encode` calls it too
 
     @abstractmethod
     def queries(self, texts: Sequence[str]) -> list[np.ndarray]:
@@ -31,6 +40,10 @@ class Model(ABC):
     @abstractmethod
     def spans(self, text: str, task: str) -> list[Span | None]:
         """The characters behind each vector of a "query" or "document"; None for the model's own tokens."""
+
+    def can_read(self, text: str) -> bool:
+        """Whether the model's vocabulary covers enough of `text` for its vectors to mean anything."""
+        return True
 
     def matches(self, settings: dict[str, Any]) -> bool:
         """Whether the model with these settings gives the same vectors, up to bfloat16's rounding."""

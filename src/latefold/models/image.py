@@ -69,19 +69,18 @@ class ImageModel(Model):
 
     def _tokens(self, query: str) -> list[tuple[int, int, int]]:
         """The id, start and end of each token that gets a vector, within the template."""
-        with self._lock:
-            features = self._model.preprocess(
-                [self._text(query)],
-                prompt=self._prompt("query"),
-                task="query",
-                processing_kwargs={"text": {"return_offsets_mapping": True}},
-            )
+        features = self._model.preprocess(
+            [self._text(query)],
+            prompt=self._prompt("query"),
+            task="query",
+            processing_kwargs={"text": {"return_offsets_mapping": True}},
+        )
         kept = self._kept(features, "query")
         ids, offsets = (features[key][0][kept].tolist() for key in ("input_ids", "offset_mapping"))
         return [(id, start, end) for id, (start, end) in zip(ids, offsets, strict=True)]
 
     def _encode(self, inputs: list[Any], task: str) -> list[dict[str, Any]]:
-        with self._lock:
+        with self._encoding:
             return self._model.encode(
                 inputs,
                 prompt=self._prompt(task),
@@ -100,10 +99,10 @@ class ImageModel(Model):
         patches = np.flatnonzero(ids[features["attention_mask"].bool()].cpu().numpy() == self._patch)
         if not hasattr(self._processor.image_processor, "do_image_splitting"):
             library = require("sentence_transformers.multi_vector_encoder.interpretability", extra="images")
-            with self._lock:
+            with self._tokenizing:
                 return patches.reshape(library.get_n_patches(self._model, size)[::-1])
         # SmolVLM's family reads a page tile by tile, and then once more as a whole.
-        with self._lock:
+        with self._tokenizing:
             tiles = re.findall(r"<row_(\d+)_col_(\d+)>", self._processor.tokenizer.decode(ids))
         rows, columns = map(int, tiles[-1]) if tiles else (1, 1)
         side = math.isqrt(self._processor.image_seq_len)
