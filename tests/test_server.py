@@ -14,6 +14,8 @@ from test_retriever import TEXTS, save_tiny
 
 from latefold import Index, Retriever
 from latefold.cli import main
+from latefold.previews import Preview
+from latefold.records import Document, Passage
 from latefold.server import create_app, listen, listening, schemas, url, wire
 
 KEY = "correct-horse-battery"
@@ -84,6 +86,39 @@ def test_add_get_and_delete(client, id):
     assert client.get("/documents", params={"id": id}).status_code == 404
 
 
+PAGE = Preview(bytes(16), np.arange(6).reshape(2, 3), b"a picture").pack()
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        Document("long", [Passage(DOCUMENTS[n][: n % 6 + 1], f"part {n} 😀 ") for n in range(7)], {"a": [1]}),
+        Document("gaps", [Passage(DOCUMENTS[0], text, b"\xff") for text in (None, "", "words", None)]),
+        Document("/files/a.pdf#1", [Passage(DOCUMENTS[0], None, PAGE)], {"source": "/files/a.pdf"}),
+        Document("row", [Passage(DOCUMENTS[0], "words")], {"source": "/files/table.csv"}),
+    ],
+    ids=lambda document: document.id,
+)
+def test_a_document_that_is_fetched_and_posted_back_is_the_same(client, vectors, document):
+    def parts(each):
+        return each.metadata, [(x.vectors.tolist(), x.text, x.attachment) for x in each.passages]
+
+    vectors.index.put([document])
+    stored = parts(vectors.get(document.id))
+    fetched = client.get("/documents", params={"id": document.id, "vectors": True}).json()
+    if document.id != "row":  # only the index knows the path of its source
+        vectors.delete([document.id])
+    assert client.post("/documents", json={"documents": [fetched]}).json() == {"added": 1}
+    again = parts(vectors.get(document.id))
+    vectors.delete([document.id])
+    assert again == stored
+
+
+def cut(attachment=b"", **fields):
+    passage = {"tokens": 6, "attachment": base64.b64encode(attachment).decode(), **fields}
+    return {"documents": [GOOD | {"passages": [passage]}]}
+
+
 GOOD = {"id": "good", "vectors": QUERY}
 
 
@@ -114,6 +149,11 @@ GOOD = {"id": "good", "vectors": QUERY}
         ("/documents", {"documents": [{"id": "a", "text": "words"}]}, "no model"),
         ("/documents", {"documents": [{"id": "a", "vectors": "a.npz"}]}, "should be lists"),
         ("/documents", {"documents": [GOOD | {"metadata": {"source": __file__}}]}, "absolute path"),
+        ("/documents", cut(tokens=5), "add up to 5 and 0"),
+        ("/documents", cut(characters=3), "add up to 6 and 3"),
+        ("/documents", cut(PAGE[:12]), "does not fit its vectors"),
+        ("/documents", cut(PAGE.replace(b"\5", b"\6")), "does not fit its vectors"),
+        ("/documents", {"documents": [{"id": "a", "text": "a", "passages": []}]}, "passages but no vectors"),
         ("/documents/delete", {"where": {"$not": {"source": {"$lt": "/home/m"}}}}, "range of paths"),
         ("/documents/delete", {}, "nothing says what to delete"),
         ("/documents/delete", {"where": {}}, "nothing says what to delete"),
@@ -236,12 +276,6 @@ def test_text(tmp_path):
             too_long = client.post("/search", json={"query": "a " * 600})
             assert too_long.status_code == 400
             assert not any(str(tmp_path) in each.text for each in (found, stored, info, too_long))
-
-
-def test_a_model_bound_later_is_not_loaded(tmp_path):
-    with Retriever(tmp_path / "index") as retriever, serving(retriever) as client:
-        retriever.index.bind_model({"name": str(tmp_path / "model")})
-        assert "no model" in client.post("/search", json={"query": "words"}).json()["detail"]
 
 
 def test_the_command_serves_vectors_without_torch(tmp_path):

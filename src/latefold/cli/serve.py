@@ -4,8 +4,11 @@ import argparse
 import os
 import signal
 import sys
+import threading
 
 from . import options, terminal
+
+_CLOSING = 3  # seconds for closing the index, after the requests' grace period
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -40,10 +43,12 @@ def run(args: argparse.Namespace) -> int:
         listen(args.host, args.port, key) as listener,
         Retriever(args.index, model=args.model, create=args.create, device=args.device) as retriever,
     ):
-        text = bool(args.model or retriever.index.model) and not args.no_model
+        text = retriever.model_name and not args.no_model
         with terminal.progress() as bars:
             bars.add_task("Loading the model" if text else "Opening the index", total=None)
-            app = create_app(retriever, text=text, api_key=key, read_only=args.read_only)
+            app = create_app(
+                retriever, text=False if args.no_model else None, api_key=key, read_only=args.read_only
+            )
         if args.json:
             terminal.emit({"url": url(listener), "documents": len(retriever)})
         else:
@@ -52,5 +57,15 @@ def run(args: argparse.Namespace) -> int:
         sys.stdout.flush()
         # uvicorn raises the signal again when it is done. Unhandled, that would skip closing the index.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-        serve(app, listener)
+        try:
+            serve(app, listener)
+        except (SystemExit, KeyboardInterrupt) as stop:
+            # A thread that is still at work cannot be stopped. What it has not committed was never
+            # acknowledged, and the index survives a crash at any point.
+            deadline = threading.Timer(
+                _CLOSING, os._exit, [130 if isinstance(stop, KeyboardInterrupt) else 0]
+            )
+            deadline.daemon = True
+            deadline.start()
+            raise
     return 0

@@ -1,11 +1,8 @@
 """The routes."""
 
-import os
-from asyncio import wrap_future
-from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from fastapi import FastAPI, HTTPException, Response
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -13,12 +10,11 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from .. import __version__
 from ..retriever import Retriever
 from . import errors, schemas
+from .admission import Admission, checkpoint
 from .guard import Guard, check_key
 from .metrics import Metrics
 from .service import Service
-from .wire import Route, reply
-
-T = TypeVar("T")
+from .wire import listing, reply
 
 _STATIC = Path(__file__).with_name("static")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -27,11 +23,9 @@ _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".
 def create_app(
     retriever: Retriever, *, text: bool | None = None, api_key: str | None = None, read_only: bool = False
 ) -> FastAPI:
-    """An ASGI application. `text` says whether to load the model, now; by default, if the index has one."""
+    """An ASGI application. `text` says whether to use a model; by default, whenever one is named."""
     check_key(api_key)
-    service = Service(
-        retriever, text=bool(retriever.index.model) if text is None else text, read_only=read_only
-    )
+    service, admission = Service(retriever, text=text, read_only=read_only), Admission()
     app = FastAPI(
         title="latefold",
         version=__version__,
@@ -40,12 +34,12 @@ def create_app(
         responses={status: {"model": schemas.Refusal} for status in ("4XX", "5XX")},
         generate_unique_id_function=lambda route: route.name,
     )
-    app.router.route_class = Route
+    app.router.route_class = admission.route_class()
     metrics = Metrics()
     app.add_middleware(Guard, api_key=api_key)
     app.add_middleware(metrics.middleware)
     errors.install(app, service.places)
-    _add_api(app, service, metrics)
+    _add_api(app, service, admission, metrics)
     _add_page(app)
     if api_key:  # FastAPI keeps the document that it returns
         app.openapi()["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
@@ -53,17 +47,13 @@ def create_app(
     return app
 
 
-def _add_api(app: FastAPI, service: Service, metrics: Metrics) -> None:
-    # Writes queue for a thread of their own, so that however many wait, they hold up no search.
-    readers, writer = ThreadPoolExecutor(max(4, os.cpu_count() or 1)), ThreadPoolExecutor(1)
+def _add_api(app: FastAPI, service: Service, admission: Admission, metrics: Metrics) -> None:
+    read = admission.run
 
-    def read(verb: Callable[..., T], *arguments: Any) -> Awaitable[T]:
-        return wrap_future(readers.submit(verb, *arguments))
-
-    def write(verb: Callable[..., T], *arguments: Any) -> Awaitable[T]:
+    async def write(verb: Callable[..., Any], *arguments: Any) -> Response:
         if service.read_only:
             raise HTTPException(403, "this server is read-only: start it without --read-only to write")
-        return wrap_future(writer.submit(verb, *arguments))
+        return reply(await admission.run(verb, *arguments))
 
     @app.post("/search", response_model=schemas.Hits)
     async def search(request: schemas.Search) -> Response:
@@ -75,12 +65,12 @@ def _add_api(app: FastAPI, service: Service, metrics: Metrics) -> None:
     @app.post("/search/batch", response_model=schemas.Results)
     async def search_batch(request: schemas.Batch) -> Response:
         """Search for each query, in order."""
-        return reply(await read(service.search_many, request))
+        return await read(listing, "results", service.search_many(request, checkpoint()))
 
     @app.post("/documents", response_model=schemas.Added)
     async def add(request: schemas.Addition) -> Response:
         """Add or replace documents. They are durable once the reply comes."""
-        return reply(await write(service.add, request.documents))
+        return await write(service.add, request.documents, checkpoint())
 
     @app.get("/documents", response_model=schemas.StoredDocument)
     async def get(id: str, vectors: bool = False) -> Response:
@@ -92,7 +82,7 @@ def _add_api(app: FastAPI, service: Service, metrics: Metrics) -> None:
     @app.post("/documents/delete", response_model=schemas.Deleted)
     async def delete(request: schemas.Deletion) -> Response:
         """Delete by id or by filter."""
-        return reply(await write(service.delete, request))
+        return await write(service.delete, request)
 
     @app.get("/thumbnail", response_class=Response, responses={200: {"content": {"image/jpeg": {}}}})
     async def thumbnail(id: str) -> Response:

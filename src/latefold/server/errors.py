@@ -12,7 +12,7 @@ from . import privacy
 from .wire import refusal
 
 
-def install(app: FastAPI, places: list[tuple[str, str]]) -> None:
+def install(app: FastAPI, places: dict[str, str]) -> None:
     @app.exception_handler(RequestValidationError)
     async def malformed(_: Request, error: RequestValidationError) -> Response:
         return refusal(422, "; ".join(map(_describe, error.errors()[:3])))
@@ -20,6 +20,11 @@ def install(app: FastAPI, places: list[tuple[str, str]]) -> None:
     @app.exception_handler(ValueError)
     async def refused(_: Request, error: ValueError) -> Response:
         return refusal(400, privacy.message(error, places))
+
+    @app.exception_handler(ImportError)
+    async def incomplete(_: Request, error: ImportError) -> Response:
+        logging.getLogger("latefold").error("latefold: %s", error)
+        return refusal(503, "the server lacks a package that this index needs: its log says which")
 
     @app.exception_handler(OSError)
     @app.exception_handler(DamagedIndexError)

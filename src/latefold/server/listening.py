@@ -1,12 +1,19 @@
 """The socket, and uvicorn on it."""
 
+import asyncio
 import ipaddress
 import socket
 
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from . import admission
 from .guard import KEY_VARIABLE, check_key
+
+GRACE = 5  # seconds; Docker kills after 10
+MAX_CONNECTIONS = 2048
+_MAX_HEAD = 1 << 20
 
 
 def listen(host: str, port: int, api_key: str | None) -> socket.socket:
@@ -30,14 +37,62 @@ def url(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
+class _Connection(HttpToolsProtocol):
+    """Hangs up on a client that does not finish its headers or read its reply, which uvicorn does not."""
+
+    _idle = False  # whether the client was keeping us waiting at the last look, and has not moved since
+    _head: int | None = None  # the bytes received since a request began, until its headers end
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._look()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if self._head is not None:
+            self._head += len(data)
+            if self._head > _MAX_HEAD:
+                self.transport.abort()
+
+    def on_message_begin(self) -> None:
+        self._head = 0
+        super().on_message_begin()
+
+    def on_headers_complete(self) -> None:
+        self._idle, self._head = False, None
+        super().on_headers_complete()
+
+    def resume_writing(self) -> None:
+        self._idle = False
+        super().resume_writing()
+
+    def _look(self) -> None:
+        if self._idle:
+            return self.transport.abort()
+        self._idle = self.cycle is None or self.cycle.response_complete or self.flow.write_paused
+        self._timer: asyncio.TimerHandle = self.loop.call_later(admission.PATIENCE, self._look)
+
+
 def server(app: ASGIApp) -> uvicorn.Server:
     return uvicorn.Server(
         uvicorn.Config(
-            app, log_level="warning", access_log=False, server_header=False, proxy_headers=False, ws="none"
+            app,
+            http=_Connection,
+            ws="none",
+            limit_concurrency=MAX_CONNECTIONS,
+            timeout_graceful_shutdown=GRACE,
+            log_level="warning",
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
         )
     )
 
 
 def serve(app: ASGIApp, listener: socket.socket) -> None:
-    """Answer requests until SIGINT or SIGTERM, and finish those that have begun."""
+    """Answer requests until SIGINT or SIGTERM. Those that have begun then get `GRACE` seconds to finish."""
     server(app).run([listener])

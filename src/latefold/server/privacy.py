@@ -1,7 +1,6 @@
 """What clients are not told: where the index, its model and its sources lie on the server."""
 
 import os
-from collections.abc import Iterable
 from typing import Any
 
 from .. import filters
@@ -23,6 +22,19 @@ def metadata(id: str, fields: Metadata) -> Metadata:
     return fields | {"source": name(source)} if isinstance(source, str) and source not in id else fields
 
 
+def restored(id: str, given: Metadata, stored: Metadata) -> Metadata:
+    """A client's metadata, with the whole `source` again if the client sent back what it was shown."""
+    source = given.get("source")
+    if isinstance(source, str) and source == metadata(id, stored).get("source"):
+        return given | {"source": stored["source"]}
+    if is_path(source) and str(source) not in id:
+        raise ValueError(
+            f"document {id!r} has an absolute path as its source, which only files that were "
+            "indexed on the server may have: use another key, a relative path or a URL"
+        )
+    return given
+
+
 def checked(where: dict[str, Any] | None) -> dict[str, Any] | None:
     """A client's filter, unless it tests `source` against a range of paths, which could spell one out."""
     pending = [] if where is None else [filters.parse(where)]
@@ -37,9 +49,9 @@ def checked(where: dict[str, Any] | None) -> dict[str, Any] | None:
     return where
 
 
-def message(error: Exception, places: Iterable[tuple[str, str]]) -> str:
-    """An error's text, with a stand-in for each (place, stand-in)."""
+def message(error: object, places: dict[str, str]) -> str:
+    """An error's text, with its stand-in for each place."""
     text = str(error)
-    for place, stand_in in places:
-        text = text.replace(place, stand_in)
+    for place in sorted(places, key=len, reverse=True):  # one may lie inside another
+        text = text.replace(place, places[place])
     return text

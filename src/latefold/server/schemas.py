@@ -87,12 +87,21 @@ class Batch(Options):
     queries: list[_Query] = Field(max_length=MAX_QUERIES, fail_fast=True)
 
 
+class Cut(_Strict):
+    """A passage, as the next so many of its document's vectors and characters."""
+
+    tokens: int = Field(ge=1)
+    characters: int | None = Field(None, ge=0, description="Code points. Null if the passage has no text")
+    attachment: str = Field("", description="In base64")
+
+
 class NewDocument(_Strict):
     """Text for the model to encode, or vectors. Text beside vectors is only stored."""
 
     id: str
     text: str | None = None
     vectors: _Vectors | None = None
+    passages: list[Cut] | None = Field(None, description="How to cut `vectors` and `text`; by default, not")
     metadata: dict[str, Any] | None = None
 
 
@@ -138,10 +147,12 @@ class StoredDocument(BaseModel):
     text: str | None
     metadata: dict[str, Any]
     vectors: Packed | None = None
+    passages: list[Cut] | None = Field(None, description="With vectors, unless there is one plain passage")
 
 
 class Added(BaseModel):
     added: int = Field(description="How many were written. Unchanged text is skipped")
+    notice: str | None = Field(None, description="Only if the model cannot read some of the documents")
 
 
 class Deleted(BaseModel):

@@ -1,48 +1,67 @@
 """The server's verbs on a retriever. They block, and know nothing of HTTP."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from .. import __version__
-from ..records import Document, Hit, Passage
+from ..models import DEFAULT_MODEL
+from ..passages import check_text
+from ..records import Hit
 from ..retriever import Retriever
 from ..stores import scheme
-from . import privacy, schemas
+from ..tokens import token_sets
+from . import documents, privacy, schemas
 
 Json = dict[str, Any]
 
+_NO_MODEL = "this server has no model: send vectors, or start it with --model"
 _ATTEMPTS = 3
+# A batch is searched in slices of at most this many queries, and hits.
+_SLICE_QUERIES, _SLICE_HITS = 32, 4000
 
 
 class Service:
-    """The model is loaded here or never, so that no request can cause a download or a long wait."""
+    """The model is the index's own, and changes only when another index takes its place."""
 
-    def __init__(self, retriever: Retriever, *, text: bool, read_only: bool) -> None:
+    def __init__(self, retriever: Retriever, *, text: bool | None, read_only: bool) -> None:
         self._retriever, self._index, self.read_only = retriever, retriever.index, read_only
-        self._model = retriever.load_model().name if text else None
+        self._text = text
         location = self._index.info()["location"] or ""
         self._local = scheme(location) is None
-        names = filter(None, [self._model, (self._index.model or {}).get("name")])
-        self.places = [(name, privacy.name(name)) for name in names]
+        self.places: dict[str, str] = {}
         for place in (location, location.partition("://")[2].partition("?")[0]):
             if "/" in place:
-                self.places.append((place, "the index"))
+                self.places[place] = "the index"
+        if self._model() or text:
+            retriever.load_model()
         if dim := self._index.store.dim:
             self._index.search(np.ones((32, dim), np.float32))  # loads the kernels before a client waits
+
+    def _model(self) -> str | None:
+        """The name of the model that reads text now, if any does."""
+        if self._text is False:
+            return None
+        name = self._retriever.model_name
+        if name is None and self._text and not len(self._index):
+            name = DEFAULT_MODEL
+        for each in filter(None, [name, (self._index.model or {}).get("name")]):
+            self.places[each] = privacy.name(each)
+        return name
 
     def ping(self) -> object:
         """A read that costs the same however large the index is."""
         return self._index.model
 
     def info(self) -> Json:
+        model = self._model()
         return {
             "documents": len(self._index),
             "dim": self._index.store.dim,
-            "model": self._model and privacy.name(self._model),
-            "hybrid": bool(self._model) and self._local,
+            "model": model and privacy.name(model),
+            "hybrid": bool(model) and self._local,
             "read_only": self.read_only,
             "version": __version__,
         }
@@ -51,7 +70,7 @@ class Service:
         """The reply, and the seconds that each stage took."""
         start = time.perf_counter()
         searcher, options = self._searcher([request.query], request)
-        hits = searcher.search(request.query, **options)
+        hits = searcher.search(request.query, **options) if searcher is not None else []
         rows, seconds = _rows(hits), {"search": time.perf_counter() - start}
         if hits and request.explain and isinstance(request.query, str):
             try:
@@ -63,34 +82,52 @@ class Service:
             seconds["explain"] = time.perf_counter() - start - seconds["search"]
         return {"hits": rows}, seconds
 
-    def search_many(self, request: schemas.Batch) -> Json:
-        searcher, options = self._searcher(request.queries, request)
-        return {
-            "results": [{"hits": _rows(hits)} for hits in searcher.search_many(request.queries, **options)]
-        }
+    def search_many(self, request: schemas.Batch, check: Callable[..., None]) -> Iterator[Json]:
+        """Each query's result. `check` is called between slices, and raises to end the work."""
+        queries: list[Any] = request.queries
+        searcher, options = self._searcher(queries, request)
+        # Checked whole, so that an error gives a query's position in the batch, not in its slice.
+        if searcher is self._index:
+            dim = self._index.store.dim
+            queries = token_sets(queries, "the query", dim=dim, holder="this index holds").arrays
+        else:
+            for position, query in enumerate(queries):
+                check_text(query, f"query {position}")
+        size = min(_SLICE_QUERIES, _SLICE_HITS // request.k)
+        for start in range(0, len(queries) or 1, size):  # the options of an empty batch are checked too
+            check()
+            some = queries[start : start + size]
+            for hits in [[]] * len(some) if searcher is None else searcher.search_many(some, **options):
+                yield {"hits": _rows(hits)}
 
-    def add(self, documents: list[schemas.NewDocument]) -> Json:
-        for each in documents:
+    def add(self, given: list[schemas.NewDocument], check: Callable[..., None]) -> Json:
+        """`check` is called between the model's batches, and raises to give the addition up."""
+        for each in given:
             if each.text is None and each.vectors is None:
                 raise ValueError(f"document {each.id!r} has neither text nor vectors: give one of them")
-            if privacy.is_path((each.metadata or {}).get("source")):
-                raise ValueError(
-                    f"document {each.id!r} has an absolute path as its source, which only files that were "
-                    "indexed on the server may have: use another key, a relative path or a URL"
-                )
-        if self._is_text([each.vectors is None for each in documents], "documents"):
-            ids, texts = [each.id for each in documents], [each.text or "" for each in documents]
-            return {"added": self._retriever.add(ids, texts, metadata=[each.metadata for each in documents])}
-        added = self._index.put(
-            Document(each.id, [Passage(each.vectors, each.text)], each.metadata or {}) for each in documents
+            if each.passages is not None and each.vectors is None:
+                raise ValueError(f"document {each.id!r} has passages but no vectors: give both, or only text")
+        for each, stored in zip(
+            given, self._index.get_many([x.id for x in given], vectors=False), strict=True
+        ):
+            each.metadata = privacy.restored(each.id, each.metadata or {}, stored.metadata if stored else {})
+        if not _is_text([each.vectors is None for each in given], "documents"):
+            return {"added": self._index.put(map(documents.from_json, given))}
+        if self._model() is None:
+            raise ValueError(_NO_MODEL)
+        notices: list[str] = []
+        added = self._retriever.add(
+            [each.id for each in given],
+            [each.text or "" for each in given],
+            metadata=[each.metadata for each in given],
+            progress=check,
+            notify=notices.append,
         )
-        return {"added": added}
+        return {"added": added} | ({"notice": privacy.message(notices[0], self.places)} if notices else {})
 
     def get(self, id: str, vectors: bool) -> Json | None:
-        if (document := self._index.get(id, vectors=vectors)) is None:
-            return None
-        row = {"id": id, "text": document.text, "metadata": privacy.metadata(id, document.metadata)}
-        return row | {"vectors": schemas.Packed.of(document.vectors).model_dump()} if vectors else row
+        document = self._index.get(id, vectors=vectors)
+        return None if document is None else documents.to_json(document, vectors)
 
     def thumbnail(self, id: str) -> bytes | None:
         return self._retriever.thumbnail(id)
@@ -105,20 +142,24 @@ class Service:
             row["heatmap"] = None if heatmap is None else heatmap.astype(float).round(3).tolist()
 
     def _searcher(self, queries: Sequence[Any], request: schemas.Options) -> tuple[Any, Json]:
+        """What to search, and how. None for a text query of an index that still awaits its model."""
         where = privacy.checked(request.where)
         options = {"k": request.k, "recall": request.recall, "where": where, "subset": request.subset}
-        if self._is_text([isinstance(query, str) for query in queries], "queries"):
+        if _is_text([isinstance(query, str) for query in queries], "queries"):
+            if self._model() is None:
+                if self._text is False or self._index.store.dim:
+                    raise ValueError(_NO_MODEL)
+                return None, options
             return self._retriever, options | ({"hybrid": True} if request.hybrid else {})
         if request.hybrid and queries:
             raise ValueError("hybrid needs a text query")
         return self._index, options
 
-    def _is_text(self, textual: list[bool], items: str) -> bool:
-        if any(textual) and self._model is None:
-            raise ValueError("this server has no model: send vectors, or start it with --model")
-        if any(textual) and not all(textual):
-            raise ValueError(f"some {items} are text and some are vectors: send each kind on its own")
-        return any(textual)
+
+def _is_text(textual: list[bool], items: str) -> bool:
+    if any(textual) and not all(textual):
+        raise ValueError(f"some {items} are text and some are vectors: send each kind on its own")
+    return any(textual)
 
 
 def _rows(hits: list[Hit]) -> list[Json]:
