@@ -116,6 +116,15 @@ def test_stopping_gives_a_long_add_up_between_its_batches(tmp_path, monkeypatch)
         assert (len(index), len(batches)) == (0, 1)
 
 
+def test_only_the_connections_past_the_limit_are_refused(retriever, monkeypatch):
+    monkeypatch.setattr(listening, "MAX_CONNECTIONS", 1)
+    with serving(retriever) as client, begin(client, "/search", {"query": QUERY}, missing=1) as first:
+        with socket.create_connection(first.getpeername(), timeout=60) as second:
+            assert status(second) == 503
+        first.sendall(b"}")
+        assert status(first) == 200
+
+
 def test_headers_have_a_limit(retriever):
     with serving(retriever) as client, pytest.raises(httpx.TransportError):
         client.get("/health", headers={"cookie": "a" * 2**22})

@@ -14,6 +14,9 @@ from .guard import KEY_VARIABLE, check_key
 GRACE = 5  # seconds; Docker kills after 10
 MAX_CONNECTIONS = 2048
 _MAX_HEAD = 1 << 20
+_FULL = (
+    b"HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\ncontent-length: 0\r\nconnection: close\r\n\r\n"
+)
 
 
 def listen(host: str, port: int, api_key: str | None) -> socket.socket:
@@ -46,6 +49,9 @@ class _Connection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._look()
+        if len(self.connections) > MAX_CONNECTIONS:  # uvicorn's own limit would refuse the earlier ones too
+            transport.write(_FULL)
+            transport.close()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._timer.cancel()
@@ -83,7 +89,6 @@ def server(app: ASGIApp) -> uvicorn.Server:
             app,
             http=_Connection,
             ws="none",
-            limit_concurrency=MAX_CONNECTIONS,
             timeout_graceful_shutdown=GRACE,
             log_level="warning",
             access_log=False,
