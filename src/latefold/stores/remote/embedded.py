@@ -2,13 +2,15 @@
 
 import os
 import sys
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from ... import forks
+from .. import disk
 from .term_index import TermIndexes
 from .urls import Url
 
@@ -17,13 +19,31 @@ from .urls import Url
 class Shared:
     client: Any
     close: Callable[[], None]
-    lock: AbstractContextManager[Any] = field(default_factory=threading.RLock)  # none is safe for threads
+    lock: AbstractContextManager[Any] = field(default_factory=forks.Lock)  # none is safe for threads
     terms: TermIndexes = field(default_factory=TermIndexes)  # under the lock
     users: int = 0
 
 
-_lock = threading.RLock()
-_open: dict[tuple[int, str], Shared] = {}
+class _Guard:
+    """A client's lock, which lets nobody use it once another folder has taken the place of its own."""
+
+    def __init__(self, lock: AbstractContextManager[Any], path: str) -> None:
+        self._lock, self._path, self._identity = lock, path, disk.identity(path)
+
+    def is_replaced(self) -> bool:
+        return disk.identity(self._path) != self._identity
+
+    def __enter__(self) -> None:
+        if self.is_replaced():
+            raise OSError(f"{self._path} was replaced or removed: close this index, and open it again")
+        self._lock.__enter__()
+
+    def __exit__(self, *details: Any) -> None:
+        self._lock.__exit__(*details)
+
+
+_lock = forks.Lock()
+_open: dict[object, Shared] = {}
 
 
 def folder(url: Url) -> str | None:
@@ -41,15 +61,34 @@ def folder(url: Url) -> str | None:
 def check_folder(path: str, marker: str, database: str) -> None:
     """Refuse a place that holds anything but this database, which would write its files among the user's."""
     if os.path.isfile(path) or (os.path.isdir(path) and os.listdir(path) and marker not in os.listdir(path)):
-        raise ValueError(f"{path} exists, and is not a {database} folder: give a new path")
+        raise ValueError(f"{os.path.realpath(path)} exists, and is not a {database} folder: give a new path")
+
+
+def _started(path: str, start: Callable[[str], Shared]) -> Shared:
+    """These databases flush and clean up by path, so theirs is one that cannot lead to another folder."""
+    with ExitStack() as stack:
+        database = start(str(stack.enter_context(disk.pinned(Path(path)))))
+        guard = _Guard(database.lock, path)
+
+        def stop() -> None:
+            try:
+                database.close()
+            except OSError:
+                if not guard.is_replaced():  # a folder that was removed cannot be flushed to
+                    raise
+
+        stack.callback(stop)
+        return Shared(database.client, stack.pop_all().close, guard)
 
 
 @contextmanager
 def shared(path: str, start: Callable[[str], Shared]) -> Iterator[Shared]:
-    key = os.getpid(), path  # a forked child must not write through its parent's client
+    with suppress(FileExistsError):  # a file, which `start` refuses
+        os.makedirs(path, exist_ok=True)
+    key = os.getpid(), path, disk.identity(path)  # a forked child must not write through its parent's client
     with _lock:
         if key not in _open:
-            _open[key] = start(path)
+            _open[key] = _started(path, start)
         database = _open[key]
         database.users += 1
     try:

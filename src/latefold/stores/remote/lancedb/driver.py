@@ -39,6 +39,7 @@ class Lance:
         self._journal = Journal(self._tables.folder, f"{url.table}-rows")
         self._nearest = Nearest()
         self._latest: tuple[Any, tuple[int, str]] | None = None  # a table, and the state in it
+        self._listed: object = None  # the landmark when generations were last listed
         self._state_journal.recover()
         self._journal.recover()
 
@@ -49,6 +50,7 @@ class Lance:
                 latest = self._latest = table, (row["revision"], row["state"])
             return latest[1]
 
+        self._tables.landmark()
         return self._tables.use(self._name, read) if self._tables.exists(self._name) else None
 
     def swap(self, revision: int, state: str) -> bool:
@@ -80,12 +82,15 @@ class Lance:
         return self._tables.use(name, lambda table: table.to_arrow()["fit"][0].as_py(), name)
 
     def generations(self) -> list[str]:
+        self._listed = self._tables.landmark()
         pattern = re.compile(f"({self._name}-([0-9a-f]{{8}})(-fit)?)\\.lance")
         found = (pattern.fullmatch(path.name) for path in self._tables.folder.glob("*.lance"))
         return sorted({match[2] for match in found if match and self._tables.is_ours(match[1])})
 
     def drop(self, generation: str) -> None:
         with self._journal.turn():
+            if self._listed not in (None, self._tables.landmark()):  # it may be another index's now
+                return
             # The fit goes first: its absence tells a reader why the rows are vanishing.
             for name in filter(self._tables.is_ours, (self._fit(generation), self._rows(generation))):
                 self._tables.drop(name)

@@ -23,6 +23,14 @@ _CACHE = 1 << 26  # bytes, beyond what the indexes need
 _FAILURES = ValueError, RuntimeError, OSError
 
 
+def _signature(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return status.st_ino, status.st_mtime_ns
+
+
 class Tables:
     def __init__(self, url: Url) -> None:
         path, _, options = url.rest.partition("://")[2].partition("?")
@@ -37,6 +45,7 @@ class Tables:
         self._open: dict[str, tuple[Versions, Any]] = {}
         self._connection: tuple[Any, Any] | None = None
         self._uses = count(1)
+        self._landmark: tuple[str, object] = "", None  # one of the state's manifests, and its signature
 
     @property
     def _database(self) -> Any:
@@ -53,6 +62,19 @@ class Tables:
             indexes = sum(disk.size(self.path(name) / "_indices") for name in list(self._open))
             if connection[1].size_bytes > _CACHE + 3 * indexes:
                 self.close()
+
+    def landmark(self) -> object:
+        """Changes when another index takes the folder's place, and then all that is cached is forgotten.
+
+        Lance's caches go by a table's path and version, and a new file can get a removed one's inode.
+        """
+        path, signature = self._landmark
+        if signature is None or _signature(path) != signature:
+            self.close()
+            name, _ = min(self._versions(self._url.table), default=("none", 0))
+            path = str(self.path(self._url.table) / "_versions" / name)
+            self._landmark = path, _signature(path)
+        return self._landmark
 
     def path(self, name: str) -> Path:
         return self.folder / f"{name}.lance"
