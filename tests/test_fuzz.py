@@ -7,13 +7,16 @@ import gzip
 import io
 import os
 import random
+import sqlite3
 import zipfile
-from contextlib import suppress
+import zlib
+from contextlib import closing, suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import test_damage as damage
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pdfs import write_pdf
@@ -24,6 +27,7 @@ from latefold.readers import images
 from latefold.readers.qrels import read_qrels
 from latefold.readers.queries import read_queries
 from latefold.readers.vectors import holds_vectors, read_documents
+from latefold.stores.local import bundle
 from latefold.stores.remote.urls import Url
 
 ROUNDS = int(os.environ.get("LATEFOLD_FUZZ_ROUNDS", 300))
@@ -128,6 +132,35 @@ def test_a_mangled_file(name, tmp_path):
             if not (isinstance(error, ValueError) and str(error).startswith(str(path))):
                 faults[type(error)] = number, str(error)[:100]
     assert refused and not faults, str(faults)
+
+
+@pytest.mark.parametrize("kind", damage.KINDS)
+def test_a_mangled_index_is_read_and_written_or_refused_as_damaged(kind, tmp_path):
+    """The catalog's own bytes, and under good checksums its manifest and each array."""
+    rng, refused = random.Random(kind), 0
+    with Index(folder := tmp_path / "index", **damage.KINDS[kind]) as index:
+        index.put(damage.documents(range(30)))
+        index.delete(["7"])
+    catalog = folder / "latefold.db"
+    bundles = sorted(folder.glob("*.latefold"), key=os.path.getsize)
+    sound = {file: file.read_bytes() for file in [catalog, *bundles]}
+    for number in range(ROUNDS // 5):
+        file = catalog if number % 3 == 0 else rng.choice(bundles)
+        if file != catalog:
+            name, array = rng.choice(list(bundle.read(memoryview(sound[file])).items()))
+            data = mangled(array.tobytes() or b" ", rng).ljust(array.nbytes, b"\0")[: array.nbytes]
+            damage.rewrite(file, {name: np.frombuffer(data, array.dtype).reshape(array.shape)})
+        elif number % 2:
+            data = bytearray(sound[file])
+            data[rng.choice([at for at, byte in enumerate(data) if byte])] = rng.randrange(256)
+            file.write_bytes(data)
+        else:
+            with closing(sqlite3.connect(file, isolation_level=None)) as db:
+                text = mangled(db.execute("SELECT json FROM manifest").fetchone()[0], rng)
+                db.execute("UPDATE manifest SET json = ?, checksum = ?", [text, zlib.crc32(text)])
+        refused += damage.use(folder)
+        file.write_bytes(sound[file])
+    assert refused
 
 
 WORDS = ["$and", "$or", "$not", "$eq", "$ne", "$in", "$nin", "$lt", "$gte", "$", "x", ""]

@@ -92,7 +92,7 @@ class Connection:
                 return work(self._db)
             finally:
                 self._db.rollback()
-        except sqlite3.DatabaseError as error:
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
             # Text that is not UTF-8 fails in Python's own code, which gives no number.
             if getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF in _DAMAGE:
                 raise damaged(self.path, error) from error
