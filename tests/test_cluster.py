@@ -119,6 +119,7 @@ def test_two_nodes_that_lose_a_worker_build_what_one_process_does(namespace, pos
         ids = sorted(one.index.ids())
         assert sorted(many.index.ids()) == ids == sorted(row["_id"] for row in rows)
         ours, theirs = ([each.get(id) for id in ids] for each in (many, one))
+        assert ours[0].metadata.pop("acl") == "hr"
         assert [(each.text, each.metadata) for each in ours] == [
             (each.text, each.metadata) for each in theirs
         ]

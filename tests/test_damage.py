@@ -137,8 +137,8 @@ def test_check_finds_any_changed_byte_and_none_crashes_a_search(folder):
 
 
 HARMLESS = {
-    "noise": ("centroids", "codes", "attachments", "words"),
-    "missing": ("center", "flatten"),
+    "noise": ("centroids", "codes", "attachments", "words", "sketches"),
+    "missing": ("center", "flatten", "typical"),
     "nested": ("settings",),
 }
 
@@ -251,7 +251,7 @@ def test_a_database_whose_state_is_damaged_is_refused(tmp_path):
         index.put(documents([1]))
         driver = index.store.driver
         sound = json.loads(driver.state()[1])
-        wrongs = [sound | {key: value} for key in sound for value in (-1, 1.5, "../x", [1, 2])]
+        wrongs = [sound | {key: value} for key in sound for value in (-1, 1.5, "../x", [1, -2])]
         for text in ["", "[]", "{}", *map(json.dumps, [*wrongs, sound | {"dim": None}, sound | {"dim": 32}])]:
             assert driver.swap(driver.state()[0], text)
             with pytest.raises(DamagedIndexError), Index(f"lancedb://{tmp_path}") as other:

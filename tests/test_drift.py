@@ -40,7 +40,7 @@ def check(monkeypatch):
 
 
 def parts(index):
-    return len({live.part for live in index.store.state.segments})
+    return len({part for live in index.store.state.segments for part in live.segment.parts[live.alive]})
 
 
 def test_a_second_cone_gets_a_part_of_its_own(check, tmp_path):

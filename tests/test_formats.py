@@ -67,6 +67,12 @@ def test_a_released_format_opens_whole(stored, tmp_path):
             index.check()
             assert index.search(tokens(14), 1, text="word7", where={"number": {"$lt": 9}})[0].id == "é7"
         index.put([document(50)])
+        if local:  # the first write brings every segment up to this format
+            assert not any(live.segment.is_outdated for live in index.store.state.segments)
+            index.check()
+    with Index(folder if local else f"lancedb://{folder}", create=False) as index:
+        assert index.info()["format"] == FORMAT and len(index) == 46
+        assert index.search(tokens(15), 1, candidates=20)[0].id == "é7"
         index.optimize()
         assert index.search(tokens(100), 1)[0].id == "é50"
 

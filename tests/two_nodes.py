@@ -81,6 +81,9 @@ def main(url, corpus):
             os.kill(busy[0]["Pid"], signal.SIGKILL)
             report["at_kill"] = stored(url)
             report["command"] = run.communicate()[0].decode()
+            with latefold.Retriever(url) as retriever:
+                held = retriever.get("d'0")
+                retriever.add([held.id], [held.text], metadata=[held.metadata | {"acl": "hr"}])
             report["again"] = cluster.index(url, cluster.read([Path(corpus, "a.jsonl")]), workers=1)
             report["missing"] = failure(lambda: cluster.index(url, cluster.read(["lost.txt"]), workers=1))
             logs = Path(nodes.head_node.get_logs_dir_path()).rglob("*")

@@ -1,11 +1,10 @@
 """Which model goes with an index, also after another index has taken its place."""
 
-import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from . import models
+from . import forks, models
 from .index import Index
 from .records import Document
 
@@ -24,7 +23,7 @@ class Binding:
         self._first = stored = index.model
         self._loaded: models.TextModel | models.ImageModel | None = None
         self._loaded_for: Settings | None = None
-        self._loading = threading.Lock()
+        self._loading = forks.Lock()
         if stored and name not in (None, stored.get("name")):
             # Only its vectors can tell whether a folder holds a copy of the index's model.
             if not Path(str(name)).is_dir():

@@ -16,6 +16,7 @@ from typing import Any
 
 from . import readers
 from .extras import require
+from .file_keys import with_user_keys
 from .passages import is_blank
 from .retriever import Retriever
 from .stores import scheme
@@ -73,17 +74,20 @@ def check_shared(url: object) -> None:
 def read(
     files: Iterable[str | os.PathLike[str]], *, prefix: str = "", columns: readers.Columns | None = None
 ) -> Any:
-    """A Ray dataset of these files' documents, less the empty ones. Every node must see the same paths."""
+    """A Ray dataset of these files' documents, less the empty ones. Every node must see the same paths.
+
+    Its column `from_file` makes `index` keep the metadata keys that the user has set on stored documents.
+    """
     ray = _connected()
     if isinstance(files, str | os.PathLike):
         raise ValueError("files is one path: give a list of them")
 
-    def rows(file: dict[str, str]) -> Iterator[dict[str, str]]:
+    def rows(file: dict[str, str]) -> Iterator[dict[str, Any]]:
         if not (path := Path(file["item"])).is_file():
             raise ValueError(f"{path} is not a file on {socket.gethostname()}: every node must see it there")
         for id, text, metadata in readers.read(path, columns):
             if not is_blank(text):  # as JSON, since Arrow would give all documents the same keys and types
-                yield {"id": prefix + id, "text": text, "metadata": json.dumps(metadata)}
+                yield {"id": prefix + id, "text": text, "metadata": json.dumps(metadata), "from_file": True}
 
     return ray.data.from_items([str(readers.locate(file)) for file in files]).flat_map(rows)
 
@@ -167,16 +171,20 @@ class _Writer:
             raise ValueError(f"the dataset has the columns {list(columns)}, but needs 'id' and 'text'")
         metadata = columns.get("metadata", [None] * len(batch))
         fields = [json.loads(entry) if isinstance(entry, str) else entry for entry in metadata]
-        written = self._add(columns["id"], columns["text"], fields)
+        written = self._add(columns["id"], columns["text"], fields, "from_file" in columns)
         return {"written": [written], "characters": [sum(map(len, columns["text"]))]}
 
-    def _add(self, ids: list[str], texts: list[str], metadata: list[Any]) -> int:
+    def _add(self, ids: list[str], texts: list[str], metadata: list[Any], from_files: bool) -> int:
         pauses = list(_PAUSES)
         while True:
             try:
                 if self._retriever is None:
                     self._retriever = self._open()
-                return self._retriever.add(ids, texts, metadata=metadata)
+                fields = metadata
+                if from_files:
+                    read = map(readers.Record, ids, texts, metadata)
+                    fields = [each.metadata for each in with_user_keys(self._retriever.index, read)]
+                return self._retriever.add(ids, texts, metadata=fields)
             except ConnectionError:
                 if not pauses:
                     raise

@@ -6,18 +6,20 @@ from functools import cache
 
 import numpy as np
 
+from . import strata
 from .caching import cached_property
 from .centers import WORTHWHILE, Moments
-from .codecs.encodings import EncodingCodec
+from .codecs.encodings import KINDS, EncodingCodec
 from .codecs.tokens import TokenCodec
 from .encoder import Encoder
 from .encoder.constructions import is_improved
 from .encoder.settings import Settings, in_range
-from .kernels.fold import Plan
 from .kernels.jit import spread
+from .kernels.shortlist import EncodingScan
 from .tokens import TokenSets
 
 MAX_PARTS = 8
+_GUESS = 1.0, 64.0  # a typical reach and length, for a fit that has none
 Shape = tuple[int, int, int]  # repetitions, buckets, block
 
 
@@ -53,12 +55,7 @@ class Part:
     center: np.ndarray
     encoder: Encoder
     codec: EncodingCodec
-
-    @cached_property
-    def plan(self) -> Callable[[int], Plan]:
-        """How to fold a query for a scan in which a lone token gets so many repetitions."""
-        whole = self.encoder.settings.plan(searching=True)
-        return cache(lambda lone: whole._replace(lone=lone))
+    typical: np.ndarray | None  # `strata.typical`, which a fit of format 1 lacks
 
     def encode(self, sets: TokenSets, threads: int | None) -> tuple[np.ndarray, np.ndarray]:
         """(columns, passages) codes and each passage's factor, through a few float encodings at a time."""
@@ -83,7 +80,10 @@ class Part:
         mean, book = (np.array(_stored(arrays, name), np.float32) for name in ("mean", "book"))
         if (center.shape, mean.shape) != ((encoder.dim,), (-(-encoder.size // 8) * 8,)):
             raise ValueError("its encoder does not fit its centre or its codes")
-        return cls(center, encoder, EncodingCodec(encoding, mean, book))
+        typical = np.array(_stored(arrays, "typical")) if "typical" in arrays else None
+        if typical is not None and (typical.shape != (2,) or typical.min() <= 0):
+            raise ValueError("its typical reach and length are out of range")
+        return cls(center, encoder, EncodingCodec(encoding, mean, book), typical)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +101,15 @@ class Fit:
     def centers(self) -> np.ndarray:
         return np.stack([part.center for part in self.parts])
 
+    @cached_property
+    def scan(self) -> Callable[[int], EncodingScan]:
+        """How to estimate scores with a scan in which a lone query token gets so many repetitions."""
+        first, thinned = self.parts[0], self.given is None
+        plan = first.encoder.settings.plan(searching=thinned)
+        shifts = np.stack([part.encoder.plan.shifts for part in self.parts])
+        books, kind = np.stack([part.codec.book for part in self.parts]), KINDS[first.codec.kind]
+        return cache(lambda lone: EncodingScan(plan._replace(lone=lone * thinned), shifts, kind, books))
+
     def refitted(self, sample: TokenSets, encoding: str, shape: Shape, most: int = MAX_PARTS) -> "Fit":
         """With at most `most` new parts, fitted to the sample."""
         moments = Moments(sample)
@@ -113,7 +122,8 @@ class Fit:
             few = members.take(
                 range(0, len(members), -(-len(members) // EncodingCodec.sample_size(encoding)))
             )
-            parts.append(Part(centers[home], encoder, EncodingCodec.fit(encoding, folded(encoder, few))))
+            codec = EncodingCodec.fit(encoding, folded(encoder, few))
+            parts.append(Part(centers[home], encoder, codec, strata.typical(members, centers[home])))
         return replace(self, parts=tuple(parts))
 
     def is_stale(self, sample: TokenSets, homes: np.ndarray, most: int = MAX_PARTS) -> bool:
@@ -121,7 +131,7 @@ class Fit:
         moments = Moments(sample)
         centers = moments.centers(most)
         gain = moments.distortion(self.centers, homes) - moments.distortion(centers, moments.nearest(centers))
-        return gain > WORTHWHILE
+        return gain > WORTHWHILE or self.parts[0].typical is None
 
     def outgrown(self, shape_for: Callable[[float], Shape], tokens: float) -> bool:
         """Whether the encoder's shape is not the one for any length near this, so that it cannot flap."""
@@ -134,9 +144,26 @@ class Fit:
             return self
         return replace(self, tokens=self.tokens.grown(sets, self._anchors(sets)))
 
-    def homes(self, sets: TokenSets) -> np.ndarray:
-        """The part that each passage belongs in."""
-        return Moments(sets).nearest(self.centers) if len(self.parts) > 1 else np.zeros(len(sets), np.intp)
+    def profile(self, sets: TokenSets, part: int | None = None) -> strata.Profile:
+        """For passages that go to their nearest centres, or that were all encoded for this part."""
+        moments = Moments(sets)
+        parts = moments.nearest(self.centers) if part is None else np.full(len(sets), part)
+        typicals = np.array([_GUESS if part.typical is None else part.typical for part in self.parts])
+        return strata.profile(sets, moments, parts, self.centers, typicals)
+
+    def encode(
+        self, sets: TokenSets, parts: np.ndarray, threads: int | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`Part.encode`, for passages that are each in a part of their own choice."""
+        if parts.min() == parts.max():
+            return self.parts[parts[0]].encode(sets, threads)
+        codec = self.parts[0].codec
+        codes: np.ndarray = np.empty((codec.columns, len(sets)), codec.dtype)
+        factors = np.empty(len(sets), np.float32)
+        for part in np.unique(parts):
+            rows = np.flatnonzero(parts == part)
+            codes[:, rows], factors[rows] = self.parts[part].encode(sets.take(rows), threads)
+        return codes, factors
 
     def records(self, sets: TokenSets, threads: int | None) -> list[np.ndarray]:
         return self.tokens.encode(sets, self._anchors(sets), threads)
@@ -159,6 +186,7 @@ class Fit:
         for number, part in enumerate(self.parts):
             own = {} if self.given else part.encoder.settings.arrays()
             own |= {"origin": part.center, "mean": part.codec.mean, "book": part.codec.book}
+            own |= {} if part.typical is None else {"typical": part.typical}
             arrays |= {f"{number}/{name}": array for name, array in own.items()}
         return arrays
 

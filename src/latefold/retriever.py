@@ -13,6 +13,7 @@ import numpy as np
 from . import intake, models, pooling
 from .arguments import check_count
 from .binding import Binding
+from .file_keys import with_user_keys
 from .index import Index
 from .models import vocabulary
 from .passages import check_text
@@ -137,7 +138,7 @@ class Retriever:
     def add_file(self, path: str | os.PathLike[str]) -> int:
         """`add_pages` for a PDF or a picture, under the command line's ids. Pages that it has lost go."""
         records = images.read(path := locate(path))
-        ids, texts, metadata = zip(*records, strict=True)
+        ids, texts, metadata = zip(*with_user_keys(self.index, records), strict=True)
         count = self.add_pages(ids, map(images.draw, records), texts=texts, metadata=metadata)
         lost = set(self.index.ids(where={"source": str(path)})).difference(ids)
         self.delete([id for id in lost if id.startswith(str(path))])

@@ -1,7 +1,6 @@
 """Add files and folders to an index, skipping what has not changed."""
 
 import argparse
-import json
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
@@ -9,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from .. import readers
-from ..file_keys import merged, user_keys, with_user_keys
+from ..file_keys import with_user_keys
 from . import options, pages, precomputed, terminal
 from .survey import Survey, list_files, missing, refuse_overwrites
 from .terminal import count, short
@@ -73,22 +72,13 @@ def _add(retriever: "Retriever", survey: Survey, progress: Progress) -> int:
     )
 
 
-def _add_on_ray(args: argparse.Namespace, retriever: "Retriever", survey: Survey, progress: Progress) -> int:
+def _add_on_ray(args: argparse.Namespace, _: "Retriever", survey: Survey, progress: Progress) -> int:
     from .. import cluster
 
     if not survey.characters:
         return 0
-    held = filter(None, retriever.index.get_many(survey.sources, vectors=False))
-    edited = {each.id: each.metadata for each in held if user_keys(each.metadata)}
-
-    def keep_user_keys(row: dict[str, str]) -> dict[str, str]:
-        fields = merged(row["id"], json.loads(row["metadata"]), edited.get(row["id"], {}))
-        return row | {"metadata": json.dumps(fields)}
-
     with redirect_stdout(sys.stderr), cluster.connect(args.ray):  # Ray prints news of its workers
-        documents = cluster.read(survey.files, prefix=survey.prefix, columns=survey.columns).map(
-            keep_user_keys
-        )
+        documents = cluster.read(survey.files, prefix=survey.prefix, columns=survey.columns)
         return cluster.index(args.index, documents, model=args.model, workers=args.workers, progress=progress)
 
 

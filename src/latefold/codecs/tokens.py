@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from ..damage import damaged
 from ..kernels import records
 from ..kernels.jit import spread
+from ..kernels.sets import moments
 from ..tokens import MAX_TOKENS, MAX_VALUE, TokenSets
 
 TOKEN_BITS = (32, 16, 8, 4, 2, 1)
@@ -107,6 +108,14 @@ class TokenCodec:
         """MaxSim of a checked query with each record."""
         _held, addresses, counts = self._gather(stored, lengths)
         return records.score_records(self.layout, query.ctypes.data, len(query), addresses, counts)
+
+    def means(self, stored: Sequence[bytes | np.ndarray], lengths: ArrayLike) -> np.ndarray:
+        """Each record's mean token, with which a record of 8 or 16 bits begins."""
+        if self.bits in (8, 16):
+            halves = np.frombuffer(b"".join(bytes(record[: 2 * self.dim]) for record in stored), np.uint16)
+            return (halves.astype(np.uint32) << 16).view(np.float32).reshape(-1, self.dim)
+        sets = self.decode(stored, lengths)
+        return moments(sets.addresses, sets.lengths, self.dim)[0]
 
     def _gather(self, stored: Sequence[bytes | np.ndarray], lengths: ArrayLike) -> tuple[np.ndarray, ...]:
         """Records in one buffer with room to overrun, refusing any that is damaged."""

@@ -1,22 +1,23 @@
-"""A search of one part of an index, for a chunk of queries at once."""
+"""A whole search on a torch device, for a chunk of queries at once."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..caching import cached_property
+from ..kernels import depth as policy
 from ..kernels.cascade import Request
-from ..kernels.depth import FEWEST, LOOKAHEAD, aim, next_depth
 from ..kernels.fold import Plan
+from .device import Device
 from .fold import Folding
 from .records import Records
 from .scan import Scanner
 from .tokens import Ragged
 
 _A_ROW = 96  # bytes for each query and passage, should a search have to score and sort them all
-_NOTHING = np.empty(0, np.float32)
+_POLICY = policy.Policy(start=2.0, growth=1.0)  # a round trip to the device costs more than many scores
 
 
 @dataclass
@@ -30,21 +31,52 @@ class Resident:
 
 
 @dataclass
-class Cascade:
+class Partition:
+    """How one partition's passages are estimated, and the segments that hold any of them."""
+
     plan: Plan
     folding: Folding
     scanner: Scanner
     segments: list[Resident]
-    allowed: Tensor  # a mask over the segments' rows, end to end
+
+    def estimate(self, queries: Ragged) -> tuple[Tensor, np.ndarray]:
+        """(queries, rows of the segments), and each query's `crowding`."""
+        encodings = self.folding.fold(queries, query=True)
+        estimates = self.scanner.scan(encodings, [segment.codes for segment in self.segments])
+        estimates *= torch.cat([segment.factors for segment in self.segments])
+        firsts = encodings[:, : len(self.plan.slots) * self.plan.block].contiguous().cpu().numpy()
+        cautions = [
+            policy.crowding(self.plan, *query) for query in zip(firsts, queries.lengths.tolist(), strict=True)
+        ]
+        return estimates.nan_to_num_(0, 0, 0), np.array(cautions)
+
+
+@dataclass
+class Stratum:
+    part: int
+    positions: Tensor  # among all the partitions' estimates, end to end
+
+
+@dataclass
+class Cascade:
+    """Positions and rows are those of `kernels.table`."""
+
+    device: Device
+    partitions: dict[int, Partition]
+    segments: list[Resident]
+    rows: Tensor  # of each position
+    sketches: np.ndarray  # of each row
+
+    @property
+    def a_token(self) -> int:
+        """Bytes of temporaries for each query token."""
+        return max(partition.folding.a_token for partition in self.partitions.values())
 
     @property
     def a_query(self) -> int:
-        """Bytes of temporaries."""
-        return self.folding.a_set + self.scanner.a_query + _A_ROW * len(self.allowed)
-
-    @cached_property
-    def _factors(self) -> Tensor:
-        return torch.cat([segment.factors for segment in self.segments])
+        """Bytes of temporaries for each query."""
+        scan = max(each.folding.a_set + each.scanner.a_query for each in self.partitions.values())
+        return scan + _A_ROW * len(self.rows)
 
     @cached_property
     def _passages(self) -> Tensor | None:
@@ -52,53 +84,83 @@ class Cascade:
         passages = torch.cat([segment.passages for segment in self.segments])
         return passages if passages.any() else None
 
-    def search(self, queries: Ragged, request: Request, floors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def search(
+        self, queries: Ragged, strata: list[Stratum], request: Request
+    ) -> tuple[np.ndarray, np.ndarray]:
         """As `kernels.cascade.search`: each query's best rows and scores, and -1 past the last.
 
-        A round trip costs more than many scores, so the depth starts higher than on the CPU and doubles,
-        and each round starts afresh. The same rule says when a query has gone deep enough.
+        Each round starts afresh, and takes every unfinished query to the depths that any of them needs.
         """
-        k, allowed, recall = request.k, request.allowed, request.recall
-        judged = k if request.candidates else max(k, FEWEST)
+        k, sizes = request.k, np.array([len(stratum.positions) for stratum in strata])
         out_rows, out_scores = np.full((len(queries), k), -1), np.zeros((len(queries), k), np.float32)
-        depth = request.candidates or 2 * next_depth(_NOTHING, _NOTHING, 0, 0.0, judged, recall)
-        depth = allowed if request.exhaustive else min(depth, allowed)
-        if depth < allowed:
-            encodings = self.folding.fold(queries, query=True)
-            estimates, aims = self._estimate(encodings), self._aims(encodings, queries.lengths, recall)
+        if request.exhaustive:
+            depths, estimates = sizes, queries.tokens.new_zeros(len(queries), len(self.rows))
+        else:
+            depths = sizes.clip(max=request.candidates or policy.first_depths(_POLICY, sizes, k))
+            found = {part: partition.estimate(queries) for part, partition in self.partitions.items()}
+            estimates = torch.cat([own for own, _ in found.values()], 1)
+            cautions = np.stack([found[stratum.part][1] for stratum in strata], axis=1)
         pending = np.arange(len(queries))
         while len(pending):
-            which = self.folding.device.upload(pending)
-            if whole := depth >= allowed:
-                rows = self.allowed.nonzero().T.expand(len(which), -1).contiguous()
-            else:
-                ordered, rows = estimates[which].topk(min(LOOKAHEAD * depth, allowed))
-                rows = rows[:, :depth].contiguous()
+            which, last = self.device.upload(pending), (depths == sizes).all()
+            ordered, rows = self._shortlist(estimates[which], strata, depths)
             scores = self._score(queries, which, rows)
-            best_rows, best_scores = (best[:, :judged].cpu().numpy() for best in self._best(rows, scores))
-            out_rows[pending] = np.where(best_scores > -np.inf, best_rows, -1)[:, :k]
-            out_scores[pending] = best_scores[:, :k]
-            if whole:
+            kept = slice(k if last else None)
+            best_rows, best_scores = (best[:, kept].cpu().numpy() for best in self._best(rows, scores))
+            held = min(k, best_rows.shape[1])
+            out_rows[pending, :held] = np.where(best_scores > -np.inf, best_rows, -1)[:, :held]
+            out_scores[pending, :held] = best_scores[:, :held]
+            if last:
                 break
-            deeper = best_scores[:, -1] == -np.inf
-            if not request.candidates:
-                thresholds = np.maximum(best_scores[:, -1], floors[pending]).tolist()
-                listed, scored = ordered.cpu().numpy(), scores.cpu().numpy()
-                for i in np.flatnonzero(~deeper):
-                    deeper[i] = (
-                        next_depth(listed[i], scored[i], allowed, thresholds[i], judged, aims[i]) > depth
-                    )
-            pending, depth = pending[deeper], 2 * depth
+            lists = [each.cpu().numpy() for each in ordered], rows.cpu().numpy(), scores.cpu().numpy()
+            wanted, deeper = np.tile(depths, (len(pending), 1)), np.zeros(len(pending), bool)
+            for i, met in enumerate(best_scores > -np.inf):
+                if not (request.candidates and met.sum() >= k):
+                    sketches = self.sketches[best_rows[i, met]]
+                    threshold, budget = policy.goal(best_scores[i, met], sketches, k, request.recall)
+                    misses = cautions[pending[i]] * self._misses(i, *lists, depths, sizes, threshold)
+                    deeper[i] = policy.next_depths(_POLICY, wanted[i], sizes, misses, budget)
+            pending, depths = pending[deeper], wanted.max(axis=0)
         return out_rows, out_scores
 
-    def _aims(self, encodings: Tensor, lengths: np.ndarray, recall: float) -> list[float]:
-        firsts = encodings[:, : len(self.plan.slots) * self.plan.block].contiguous().cpu().numpy()
-        return [aim(self.plan, *query, recall) for query in zip(firsts, lengths.tolist(), strict=True)]
+    def _shortlist(
+        self, estimates: Tensor, strata: list[Stratum], depths: np.ndarray
+    ) -> tuple[list[Tensor], Tensor]:
+        """Each stratum's highest estimates, and the rows to score, of all strata end to end."""
+        ordered, positions = [], []
+        for stratum, depth in zip(strata, depths.tolist(), strict=True):
+            own, size = estimates[:, stratum.positions], len(stratum.positions)
+            if depth < size:
+                own, places = own.topk(min(policy.LOOKAHEAD * depth, size))
+                positions.append(stratum.positions[places[:, :depth]])
+            else:  # in any order
+                own = own[:, :0]
+                positions.append(stratum.positions.expand(len(own), -1))
+            ordered.append(own)
+        return ordered, self.rows[torch.cat(positions, 1)].contiguous()
 
-    def _estimate(self, encodings: Tensor) -> Tensor:
-        estimates = self.scanner.scan(encodings, [segment.codes for segment in self.segments]) * self._factors
-        # No overflow may pass for an excluded row.
-        return estimates.nan_to_num_(0, 0, 0).where(self.allowed, -torch.inf)
+    def _misses(
+        self,
+        query: int,
+        ordered: list[np.ndarray],
+        rows: np.ndarray,
+        scores: np.ndarray,
+        depths: np.ndarray,
+        sizes: np.ndarray,
+        threshold: float,
+    ) -> np.ndarray:
+        """What the depth policy expects each of one query's shortlists to hold further down."""
+        misses, start = np.empty(len(sizes)), 0
+        for stratum, (depth, size) in enumerate(zip(depths.tolist(), sizes.tolist(), strict=True)):
+            own = query, slice(start, start + depth)
+            known = (
+                np.ascontiguousarray(ordered[stratum][query]),
+                scores[own],
+                policy.distinct(self.sketches[rows[own]]),
+            )
+            misses[stratum] = policy.expected_misses(_POLICY, *known, size, threshold)
+            start += depth
+        return misses
 
     def _score(self, queries: Ragged, which: Tensor, rows: Tensor) -> Tensor:
         scores, first = queries.tokens.new_empty(rows.shape), 0

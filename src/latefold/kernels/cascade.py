@@ -1,161 +1,223 @@
-"""A whole search of one part of an index, with no Python between its stages."""
+"""A whole search on the CPU, with no Python between its stages: estimate, shortlist, rerank."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import carray
 
 from . import records, scan
-from .depth import FEWEST, LOOKAHEAD, aim, next_depth
-from .fold import Plan, fold
-from .jit import inner, jit, pointer
+from .depth import LOOKAHEAD, Policy, expected_misses, first_depths, goal, mark_distinct, next_depths
+from .jit import inner, jit
 from .ranking import EXCLUDED, best, extend
+from .table import COUNT, POSITION, allowed, locate
 from .tiles import aligned
 
-# The columns of a segment table. All but the first two are addresses; a MASK of 0 allows every row.
-FIRST, COUNT, CODES, FACTORS, RECORDS, LENGTHS, PASSAGES, MASK = range(8)
+
+class Strata(NamedTuple):
+    """Where each stratum's estimates lie.
+
+    Those of a partition's largest stratum stay at their positions. All others are moved to after the last
+    position, stratum by stratum.
+    """
+
+    starts: np.ndarray
+    stops: np.ndarray
+    sizes: np.ndarray  # how many passages each has, since its span may also hold excluded ones
+    parts: np.ndarray
+    moved: np.ndarray  # the positions whose estimates are moved, in their new order
 
 
 class Request(NamedTuple):
     k: int
-    allowed: int  # how many rows the masks allow
     recall: float
-    candidates: int  # a fixed depth, or 0 to find one from `recall`
-    exhaustive: bool  # score every allowed row, with no scan
+    candidates: int  # a fixed depth for each stratum, or 0 to find depths from `recall`
+    exhaustive: bool  # score every allowed passage, with no estimates
+    policy: Policy
 
 
-@inner
-def _estimate(encoding: np.ndarray, kind: int, book: np.ndarray, table: np.ndarray, total: int) -> np.ndarray:
-    used = scan.touched(encoding)
-    signs = scan.sign_tables(encoding, used[: len(used) if kind == scan.RABITQ else 0])
-    products = scan.product_tables(encoding, used[: len(used) if kind == scan.PQ else 0], book)
-    estimates = aligned(total + scan.OVERRUN)
-    for segment in table:
-        first, count = segment[FIRST], segment[COUNT]
-        out = estimates[first : first + count + scan.OVERRUN]
-        for row in range(len(out)):
-            out[row] = 0
-        out = out[:count]
-        if kind == scan.RABITQ:
-            scan.scan_signs(signs, segment[CODES], count, np.int64(out.ctypes.data))
-        elif kind == scan.PQ:
-            scan.scan_products(products, used, segment[CODES], out)
-        else:
-            scan.scan_floats(encoding, used, segment[CODES], out)
-        factors = carray(pointer(segment[FACTORS]), count, np.float32)
-        for row in range(count):
-            value = out[row] * factors[row]
-            out[row] = value if abs(value) < 1e38 else 0  # no overflow may pass for an excluded row
-        allowed = carray(pointer(segment[MASK]), count if segment[MASK] else 0, np.uint8)
-        for row in range(len(allowed)):
-            out[row] = out[row] if allowed[row] else EXCLUDED
-    return estimates[:total]
+class _Shortlists(NamedTuple):
+    """Each stratum's passages, best estimate first, in a run that begins at its offset."""
+
+    offsets: np.ndarray
+    listed: np.ndarray  # how many of them are in order so far
+    ceilings: np.ndarray  # the estimates of the rest are below this
+    scored: np.ndarray  # how many have scores
+    positions: np.ndarray
+    estimates: np.ndarray
+    scores: np.ndarray
+    sketches: np.ndarray
+    distinct: np.ndarray
 
 
-@inner
-def _allowed(table: np.ndarray, rows: np.ndarray) -> int:
-    listed = 0
-    for segment in table:
-        mask = carray(pointer(segment[MASK]), segment[COUNT], np.uint8)
-        for row in range(segment[COUNT]):
-            rows[listed] = segment[FIRST] + row
-            listed += segment[MASK] == 0 or mask[row] != 0
-    return listed
+class _Documents(NamedTuple):
+    """The best passage of each document met so far.
 
+    It is a sparse set: `slots` is never cleared, and `firsts` vouches for it.
+    """
 
-@inner
-def _locate(table: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Each row's record, token count, and document, which is the row of its first passage."""
-    found = np.empty((3, len(rows)), np.int64)
-    for i in range(len(rows)):
-        low, high = 0, len(table)
-        while high - low > 1:
-            middle = (low + high) >> 1
-            low, high = (middle, high) if table[middle, FIRST] <= rows[i] else (low, middle)
-        row, count = rows[i] - table[low, FIRST], table[low, COUNT]
-        found[0, i] = carray(pointer(table[low, RECORDS]), count, np.int64)[row]
-        found[1, i] = carray(pointer(table[low, LENGTHS]), count, np.int32)[row]
-        found[2, i] = rows[i] - carray(pointer(table[low, PASSAGES]), count, np.int32)[row]
-    return found
+    count: np.ndarray  # one number
+    slots: np.ndarray
+    firsts: np.ndarray
+    rows: np.ndarray
+    scores: np.ndarray
+    sketches: np.ndarray
 
 
 @jit
 def search(
-    plan: Plan,
-    kind: int,
-    book: np.ndarray,
+    source: Any,
     layout: records.Layout,
     table: np.ndarray,
+    strata: Strata,
     request: Request,
     addresses: np.ndarray,
     lengths: np.ndarray,
-    floors: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each query's best rows and scores, one for a document and -1 past the last, and how many it scored.
 
-    A query's floor is a score that k documents elsewhere are known to reach.
+    `source` gives the estimates: see `shortlist.py`.
     """
-    k, total = request.k, table[-1, FIRST] + table[-1, COUNT]
-    judged = k if request.candidates else max(k, FEWEST)
+    k, total = request.k, table[-1, POSITION] + table[-1, COUNT]
     out_rows, out_scores = np.full((len(addresses), k), -1), np.zeros((len(addresses), k), np.float32)
-    depths = np.zeros(len(addresses), np.int64)
-    encoding = aligned(plan.size + 8)
-    folded = encoding[: plan.size].reshape(1, plan.size)
-    none = np.int64(0).item()  # Numba would compile a callee a second time for a literal
-    rows, ordered, scores = (
-        np.empty(total + 1, np.int32),
-        np.empty(total, np.float32),
-        np.empty(total, np.float32),
-    )
-    # The documents met so far, as a sparse set: `slots` is never cleared, and `documents` vouches for it.
-    slots, documents = np.empty(total, np.uint32), np.empty(total, np.int32)
-    best_rows, best_scores = np.empty(total, np.int32), np.empty(total, np.float32)
-
+    work = np.zeros(len(addresses), np.int64)
+    estimates = aligned(total + len(strata.moved) + scan.OVERRUN)
+    lists, documents = _workspace(strata.sizes, total)
     for item in range(len(addresses)):
         query = records.prepare(layout, addresses[item], lengths[item])
-        estimates, listed, ceiling, recall = scores[:0], none, -EXCLUDED, request.recall
+        depths, cautions = _begin(request, table, strata, lists), np.empty(0)
         if not request.exhaustive:
-            fold(plan, addresses[item : item + 1], lengths[item : item + 1], np.bool_(True), folded)
-            for i in range(plan.size, len(encoding)):
-                encoding[i] = 0
-            estimates = _estimate(encoding[: -(-plan.size // 8) * 8], kind, book, table, total)
-            recall = aim(plan, encoding, lengths[item], recall)
-            target = request.candidates or next_depth(ordered[:0], scores[:0], none, 0.0, judged, recall)
-        else:
-            listed, ceiling = _allowed(table, rows), EXCLUDED
-            target = listed
-        depth = met = none
-        while True:
-            wanted = target if request.candidates else LOOKAHEAD * target
-            while listed < wanted and ceiling > EXCLUDED:
-                before = listed
-                listed, ceiling = extend(estimates, rows, listed, ceiling, wanted + wanted // 2 + 64)
-                for i in range(before, listed):
-                    ordered[i] = estimates[rows[i]]
-            target = min(target, listed)
-            found = _locate(table, rows[depth:target])
-            records.score(layout, query, found[0], found[1], scores[depth:target])
-            for i in range(depth, target):
-                document = found[2, i - depth]
-                if slots[document] >= met or documents[slots[document]] != document:
-                    slots[document], documents[met] = met, document
-                    met += 1
-                elif scores[i] <= best_scores[slots[document]]:
-                    continue
-                best_rows[slots[document]], best_scores[slots[document]] = rows[i], scores[i]
-            depth, top = target, best(best_scores[:met], judged)
-            if depth == listed and ceiling <= EXCLUDED:
-                break
-            if met < judged:
-                target = 2 * depth
-            elif not request.candidates:
-                threshold = np.float64(max(best_scores[top[-1]], floors[item]))
-                target = next_depth(
-                    ordered[:listed], scores[:depth], request.allowed, threshold, judged, recall
+            cautions = source.estimate(table, addresses[item], lengths[item], estimates)
+            for i, position in enumerate(strata.moved):
+                estimates[total + i], estimates[position] = estimates[position], EXCLUDED
+        documents.count[0], deeper = 0, True
+        while deeper:
+            for stratum, depth in enumerate(depths):
+                wanted = depth if request.candidates else LOOKAHEAD * depth
+                _shortlist(estimates, total, strata, stratum, wanted, lists)
+                known, own = (
+                    lists.scored[stratum],
+                    slice(lists.offsets[stratum], lists.offsets[stratum] + depth),
                 )
-            if target == depth:
-                break
-        depths[item] = depth
-        for rank in range(min(k, len(top))):
-            out_rows[item, rank], out_scores[item, rank] = best_rows[top[rank]], best_scores[top[rank]]
-    return out_rows, out_scores, depths
+                _rerank(layout, query, table, lists, stratum, depth, documents)
+                if depth > known and not request.exhaustive:
+                    mark_distinct(lists.sketches[own], lists.distinct[own], known)
+                work[item] += depth - known
+            deeper = _deepen(request, strata, cautions, lists, documents, depths)
+        for rank, slot in enumerate(best(documents.scores[: documents.count[0]], k)):
+            out_rows[item, rank], out_scores[item, rank] = documents.rows[slot], documents.scores[slot]
+    return out_rows, out_scores, work
+
+
+@inner
+def _workspace(sizes: np.ndarray, total: int) -> tuple[_Shortlists, _Documents]:
+    offsets, room = np.empty(len(sizes), np.int64), 0
+    for stratum, size in enumerate(sizes):
+        offsets[stratum] = room
+        room += size + 1  # listing writes one place too far
+    lists = _Shortlists(
+        offsets,
+        np.empty(len(sizes), np.int64),
+        np.empty(len(sizes), np.float32),
+        np.empty(len(sizes), np.int64),
+        np.empty(room, np.int32),
+        np.empty(room, np.float32),
+        np.empty(room, np.float32),
+        np.empty(room, np.int64),
+        np.empty(room, np.bool_),
+    )
+    return lists, _Documents(
+        np.empty(1, np.int64),
+        np.empty(total, np.uint32),
+        np.empty(room, np.int32),
+        np.empty(room, np.int32),
+        np.empty(room, np.float32),
+        np.empty(room, np.int64),
+    )
+
+
+@inner
+def _begin(request: Request, table: np.ndarray, strata: Strata, lists: _Shortlists) -> np.ndarray:
+    """Empty the shortlists, or list everything for an exhaustive search. Returns the first depths."""
+    depths = first_depths(request.policy, strata.sizes, request.k)
+    for stratum, size in enumerate(strata.sizes):
+        lists.listed[stratum], lists.ceilings[stratum], lists.scored[stratum] = 0, -EXCLUDED, 0
+        if request.candidates:
+            depths[stratum] = min(size, request.candidates)
+    if request.exhaustive:  # which has one stratum
+        allowed(table, lists.positions)
+        depths[0] = lists.listed[0] = strata.sizes[0]
+    return depths
+
+
+@inner
+def _shortlist(
+    estimates: np.ndarray, total: int, strata: Strata, stratum: int, wanted: int, lists: _Shortlists
+) -> None:
+    """Put at least `wanted` of a stratum's passages in order, or all of them."""
+    start, offset, listed = strata.starts[stratum], lists.offsets[stratum], lists.listed[stratum]
+    own, positions = estimates[start : strata.stops[stratum]], lists.positions[offset:]
+    while listed < min(wanted, strata.sizes[stratum]):
+        before, ceiling = listed, lists.ceilings[stratum]
+        listed, lists.ceilings[stratum] = extend(own, positions, listed, ceiling, wanted + wanted // 2 + 64)
+        for i in range(before, listed):
+            at = start + positions[i]
+            lists.estimates[offset + i] = estimates[at]
+            positions[i] = at if at < total else strata.moved[at - total]
+    lists.listed[stratum] = listed
+
+
+@inner
+def _rerank(
+    layout: records.Layout,
+    query: tuple[np.ndarray, np.ndarray],
+    table: np.ndarray,
+    lists: _Shortlists,
+    stratum: int,
+    depth: int,
+    documents: _Documents,
+) -> None:
+    """Score a stratum's shortlist on to `depth` with MaxSim."""
+    start, stop = lists.offsets[stratum] + lists.scored[stratum], lists.offsets[stratum] + depth
+    if start == stop:
+        return
+    found, scores = locate(table, lists.positions[start:stop]), lists.scores[start:stop]
+    records.score(layout, query, found[0], found[1], scores)
+    slots, count = documents.slots, documents.count[0]
+    for i, score in enumerate(scores):
+        lists.sketches[start + i], first = found[2, i], found[4, i]
+        if slots[first] >= count or documents.firsts[slots[first]] != first:
+            slots[first], documents.firsts[count] = count, first
+            count += 1
+        elif score <= documents.scores[slots[first]]:
+            continue
+        slot = slots[first]
+        documents.rows[slot], documents.scores[slot], documents.sketches[slot] = (
+            found[3, i],
+            score,
+            found[2, i],
+        )
+    documents.count[0], lists.scored[stratum] = count, depth
+
+
+@inner
+def _deepen(
+    request: Request,
+    strata: Strata,
+    cautions: np.ndarray,
+    lists: _Shortlists,
+    documents: _Documents,
+    depths: np.ndarray,
+) -> bool:
+    """Ask the depth policy whether to go on, and raise `depths` if so."""
+    count = documents.count[0]
+    if request.exhaustive or (request.candidates and count >= request.k):
+        return False
+    threshold, budget = goal(documents.scores[:count], documents.sketches[:count], request.k, request.recall)
+    misses = np.empty(len(depths))
+    for stratum, offset in enumerate(lists.offsets):
+        estimates, stop = lists.estimates[offset : offset + lists.listed[stratum]], offset + depths[stratum]
+        scores, firsts = lists.scores[offset:stop], lists.distinct[offset:stop]
+        expected = expected_misses(
+            request.policy, estimates, scores, firsts, strata.sizes[stratum], threshold
+        )
+        misses[stratum] = cautions[strata.parts[stratum]] * expected
+    return next_depths(request.policy, depths, strata.sizes, misses, budget)

@@ -65,3 +65,17 @@ def moments(addresses: np.ndarray, lengths: np.ndarray, dim: int) -> tuple[np.nd
             square -= means[item, i] * means[item, i]
         spreads[item] = max(square, 0.0)
     return means, spreads
+
+
+@jit
+def reaches(addresses: np.ndarray, lengths: np.ndarray, centers: np.ndarray) -> np.ndarray:
+    """The squared distance of each set's furthest token from its own row of `centers`."""
+    found, dim = np.zeros(len(addresses)), centers.shape[1]
+    for item in range(len(addresses)):
+        tokens, center = carray(pointer(addresses[item]), (lengths[item], dim), np.float32), centers[item]
+        for token in range(len(tokens)):
+            square = np.float32(0)
+            for i in range(dim):
+                square += (tokens[token, i] - center[i]) * (tokens[token, i] - center[i])
+            found[item] = max(found[item], square)
+    return found

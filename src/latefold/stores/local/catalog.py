@@ -11,7 +11,7 @@ from ...damage import DamagedIndexError, damage_in
 from .. import disk
 from .connection import Connection
 
-FORMAT = 1
+FORMAT = 2
 NAME = "latefold.db"
 _SCHEMA = (
     "CREATE TABLE manifest"
@@ -83,11 +83,13 @@ class Catalog:
         self, manifest: dict[str, Any], deleted: Iterable[tuple[str, int]], dropped: Iterable[str]
     ) -> None:
         def work(db: sqlite3.Connection) -> None:
-            if new := not _format(db):
+            if not (found := _format(db)):
                 db.execute("PRAGMA journal_mode = WAL")
             db.execute("BEGIN IMMEDIATE")
-            for statement in (*_SCHEMA, f"PRAGMA user_version = {FORMAT}") if new else ():
+            for statement in () if found else _SCHEMA:
                 db.execute(statement)
+            if found < FORMAT:
+                db.execute(f"PRAGMA user_version = {FORMAT}")
             text = json.dumps(manifest).encode()
             db.execute("REPLACE INTO manifest VALUES (1, ?, ?)", [text, zlib.crc32(text)])
             db.executemany("INSERT INTO deleted (segment, row) VALUES (?, ?)", deleted)

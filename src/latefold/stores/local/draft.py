@@ -12,6 +12,7 @@ from ...codecs.tokens import TokenCodec
 from ...damage import damage_in
 from ...filters import Filter
 from ...fitting import Fit, Shape, natural_shape
+from ...strata import PART_SHIFT
 from ...tokens import TokenSets
 from ..protocol import check_width
 from . import bundle
@@ -58,16 +59,19 @@ class Draft(ExitStack):
         self.change(changes=self.settings.changes + len(sets))
 
     def fold(self, labels: Labels, sets: TokenSets, records: list[np.ndarray]) -> None:
-        """Encode whole documents, and write each to the part that its first passage is nearest."""
+        """Encode each passage for its nearest centre.
+
+        A document goes to the segment for its first passage's, so that most segments are scanned only once.
+        """
         assert self.fit
-        homes = self.fit.homes(sets)[np.arange(len(sets)) - labels.passages]
-        for part in np.unique(homes).tolist():
-            rows = np.flatnonzero(homes == part).tolist()
-            members = sets.take(rows)
-            codes, factors = self.fit.parts[part].encode(members, self._threads)
-            self.write(
-                part, Rows(labels.take(rows), members.lengths, [records[r] for r in rows], codes, factors)
-            )
+        profile = self.fit.profile(sets)
+        parts = profile.strata >> PART_SHIFT
+        homes = parts[np.arange(len(sets)) - labels.passages]
+        for home in np.unique(homes).tolist():
+            rows = np.flatnonzero(homes == home)
+            members, own = sets.take(rows), [records[row] for row in rows]
+            encodings = self.fit.encode(members, parts[rows], self._threads)
+            self.write(home, Rows(labels.take(rows), members.lengths, own, *encodings, profile.take(rows)))
 
     def write(self, part: int, rows: Rows) -> None:
         if part not in self._open:
@@ -106,7 +110,7 @@ class Draft(ExitStack):
     def _keep(self, name: str, file: BinaryIO, part: int) -> None:
         assert self.fit
         with file, damage_in("the index's fit"):  # only its numbers can make a new segment's overflow
-            segment = Segment(name, self._medium.seal(file), self.fit.tokens, self.fit.parts[part].codec)
+            segment = Segment(name, self._medium.seal(file), self.fit, part)
         self._written.append(Live.whole(segment, part))
 
     def delete(self, ids: set[str] | None, where: Filter | None) -> int:

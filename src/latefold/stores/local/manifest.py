@@ -85,7 +85,7 @@ class Loader:
             raise ValueError(f"it has no encoder for {name}")
         if (segment := self._segments.get(key := _segment_key(name, fit, part))) is None:
             with damage_in(self._folder / name):
-                segment = Segment(name, self._open(name), fit.tokens, fit.parts[part].codec)
+                segment = Segment(name, self._open(name), fit, part)
             self._segments[key] = segment
         return segment
 
@@ -102,7 +102,7 @@ def _fit_key(settings: Settings) -> object:
 
 def _segment_key(name: str, fit: Fit, part: int) -> object:
     codec = fit.parts[part].codec
-    return name, part, fit.tokens.dim, fit.tokens.bits, codec.kind, codec.columns
+    return name, part, len(fit.parts), fit.tokens.dim, fit.tokens.bits, codec.kind, codec.columns
 
 
 def _settings(fields: dict[str, Any]) -> Settings:

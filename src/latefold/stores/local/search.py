@@ -1,72 +1,115 @@
-"""Search one state: for each part, fold the query, shortlist by a scan, and rerank with MaxSim."""
+"""Search one state on the CPU: fold the query, shortlist by a scan, and rerank with MaxSim."""
 
 from bisect import bisect_right
 from functools import lru_cache, partial
-from operator import attrgetter
+from itertools import accumulate
 
 import numpy as np
 
-from ...codecs.encodings import KINDS
+from ...caching import cached_property
 from ...effort import Effort
 from ...fitting import Fit
 from ...kernels import cascade
-from ...kernels.fold import Plan
+from ...kernels.depth import Policy
 from ...kernels.jit import spread
+from ...kernels.shortlist import EncodingScan
+from ...kernels.table import PART, POSITION
 from ...records import Hit
+from ...strata import PART_SHIFT
 from ...tokens import TokenSets
 from ..protocol import Search
+from .segment import Segment
 from .state import Live, State
 
 _CACHED_VIEWS = 16
-_NO_FLOOR = -3e38
+_POLICY = Policy()
 
 
 class View:
-    """One part's segments under one filter, laid out as `cascade.search` reads them."""
+    """A state's segments under one filter, laid out as `cascade.search` reads them."""
 
-    def __init__(self, fit: Fit, part: int, members: list[tuple[Live, np.ndarray]]) -> None:
-        self.part, self.layout = fit.parts[part], fit.tokens.layout
-        self.members = members  # the table points into these
-        self.segments = [live.segment for live, _ in members]
-        self.firsts: list[int] = []
+    def __init__(self, fit: Fit, members: list[tuple[Live, np.ndarray]]) -> None:
+        self.fit, self.segments = fit, [live.segment for live, _ in members]
+        self.firsts = [0, *accumulate(map(len, self.segments))]
+        self.entries: list[tuple[Segment, np.ndarray]] = []  # the table points into these
         self.total = self.rows = self.tokens = 0
         table = []
-        for live, mask in members:
-            segment, allowed = live.segment, int(np.count_nonzero(mask))
-            arrays = segment.codes, segment.factors, segment.addresses, segment.lengths, segment.passages
-            addresses = [array.ctypes.data for array in arrays]
-            table.append([self.total, len(segment), *addresses, mask.ctypes.data * (allowed < len(segment))])
-            self.firsts.append(self.total)
-            self.total += len(segment)
-            self.rows += allowed
-            self.tokens += live.tokens * allowed // live.rows
+        for part in range(len(fit.parts)):
+            for (live, allowed), first in zip(members, self.firsts, strict=False):
+                segment = live.segment
+                if (mask := segment.within(part, allowed)) is None:
+                    continue
+                count = int(np.count_nonzero(mask))
+                arrays = segment.codes, segment.factors, segment.addresses, segment.lengths, segment.passages
+                addresses = [array.ctypes.data for array in (*arrays, segment.profile.sketches)]
+                masked = mask.ctypes.data * (count < len(segment))
+                table.append([self.total, first, len(segment), part, *addresses, masked])
+                self.entries.append((segment, mask))
+                self.total += len(segment)
+                self.rows += count
+                self.tokens += live.tokens * count // live.rows
         self.table = np.array(table, np.int64)
-        encoder = self.part.encoder
-        effort = Effort(encoder.shape, self.part.codec.kind, encoder.dim, self.total, self.rows, self.tokens)
-        self._trust = 0.5 if fit.given else 1.0  # an encoder that may not be centred gets half the misses
-        self._plan = (lambda _: encoder.plan) if fit.given else self.part.plan
+        encoder, codec = fit.parts[0].encoder, fit.parts[0].codec
+        effort = Effort(encoder.shape, codec.kind, encoder.dim, self.total, self.rows, self.tokens)
         self._effort = lru_cache(16)(partial(effort.choose, thin=not fit.given))
 
-    def request(self, search: Search) -> tuple[Plan, cascade.Request]:
+    def request(self, search: Search) -> tuple[EncodingScan, cascade.Strata, cascade.Request]:
         k, candidates = min(search.k, self.rows), min(search.candidates or 0, self.rows)
-        recall = 1 - (1 - search.recall) * self._trust
+        # An encoder that was given may not be centred, so it is allowed half the misses.
+        recall = 1 - (1 - search.recall) / (2 if self.fit.given else 1)
         lone, pays = self._effort(k, recall)
         exhaustive = candidates == self.rows if candidates else not pays
-        request = cascade.Request(k, self.rows, recall, candidates and max(candidates, k), exhaustive)
-        return self._plan(lone), request
+        request = cascade.Request(k, recall, candidates and max(candidates, k), exhaustive, _POLICY)
+        strata = self._as_one if exhaustive else self._by_part if candidates else self._by_stratum
+        return self.fit.scan(lone), strata, request
 
-    def search(self, queries: TokenSets, search: Search, floors: np.ndarray) -> list[list[Hit]]:
-        codec, (plan, request) = self.part.codec, self.request(search)
+    @cached_property
+    def _as_one(self) -> cascade.Strata:
+        return cascade.Strata(*np.array([[0], [self.total], [self.rows], [0]]), np.empty(0, np.int64))
+
+    @cached_property
+    def _by_part(self) -> cascade.Strata:
+        return self._strata(-1 << PART_SHIFT)
+
+    @cached_property
+    def _by_stratum(self) -> cascade.Strata:
+        return self._strata(-1)
+
+    def _strata(self, bits: int) -> cascade.Strata:
+        """Passages grouped by these bits of their stratum's number."""
+        labels = np.concatenate([segment.profile.strata for segment, _ in self.entries]) & bits
+        allowed = np.concatenate([mask for _, mask in self.entries])
+        parts, firsts = np.unique(self.table[:, PART], return_index=True)
+        bounds = [*self.table[firsts, POSITION].tolist(), self.total]
+        spans, moved, end = [], [], self.total
+        for part, start, stop in zip(parts.tolist(), bounds, bounds[1:], strict=False):
+            own, mask = labels[start:stop], allowed[start:stop]
+            held = own[mask]
+            kinds, counts = np.unique(held[:: len(held) // 256 + 1], return_counts=True)
+            others = np.flatnonzero((own != kinds[counts.argmax()]) & mask)
+            spans.append((start, stop, len(held) - len(others), part))
+            moved.append(start + others[np.argsort(own[others], kind="stable")])
+            for size in np.unique(own[others], return_counts=True)[1].tolist():
+                spans.append((end, end + size, size, part))
+                end += size
+        return cascade.Strata(*np.array(spans).T.copy(), np.concatenate(moved))
+
+    def members(self, strata: cascade.Strata) -> list[np.ndarray]:
+        """Each stratum's positions."""
+        staying = np.concatenate([mask for _, mask in self.entries])
+        staying[strata.moved] = False
+        return [
+            start + np.flatnonzero(staying[start:stop])
+            if start < self.total
+            else strata.moved[start - self.total : stop - self.total]
+            for start, stop in zip(strata.starts, strata.stops, strict=True)
+        ]
+
+    def search(self, queries: TokenSets, search: Search) -> list[list[Hit]]:
+        source, strata, request = self.request(search)
+        layout = self.fit.tokens.layout
         rows, scores, _ = cascade.search(
-            plan,
-            KINDS[codec.kind],
-            codec.book,
-            self.layout,
-            self.table,
-            request,
-            queries.addresses,
-            queries.lengths,
-            floors,
+            source, layout, self.table, strata, request, queries.addresses, queries.lengths
         )
         return list(map(self.hits, rows.tolist(), scores.tolist()))
 
@@ -79,45 +122,29 @@ class View:
         return hits
 
 
-def views(state: State, search: Search) -> list[View]:
-    """One for each part that has a row which the search allows."""
+def view_of(state: State, search: Search) -> View | None:
+    """None if the search allows no passage."""
     if search.subset is None and (cached := state.views.get(search.where)) is not None:
         return cached
-    parts: dict[int, list[tuple[Live, np.ndarray]]] = {}
-    for live in state.segments:
-        if (mask := live.mask(search.where, search.subset)).any():
-            parts.setdefault(live.part, []).append((live, mask))
-    made = [View(state.fit, part, members) for part, members in parts.items() if state.fit]
+    masks = ((live, live.mask(search.where, search.subset)) for live in state.segments)
+    members = [(live, mask) for live, mask in masks if mask.any()]
+    view = View(state.fit, members) if state.fit and members else None
     if search.subset is None:
         if len(state.views) >= _CACHED_VIEWS:
             state.views.clear()
-        state.views[search.where] = made
-    return made
+        state.views[search.where] = view
+    return view
 
 
 def search_state(state: State, queries: TokenSets, search: Search, threads: int | None) -> list[list[Hit]]:
-    parts = views(state, search)
+    if (view := view_of(state, search)) is None:
+        return [[] for _ in range(len(queries))]
     if len(queries) == 1:
-        return _search_parts(parts, queries, search)
+        return view.search(queries, search)
     results: list[list[Hit]] = [[]] * len(queries)
 
     def work(some: slice) -> None:
-        results[some] = _search_parts(parts, queries[some], search)
+        results[some] = view.search(queries[some], search)
 
     spread(work, len(queries), threads)
-    return results
-
-
-def _search_parts(parts: list[View], queries: TokenSets, search: Search) -> list[list[Hit]]:
-    if len(parts) == 1:
-        return parts[0].search(queries, search, np.full(len(queries), _NO_FLOOR, np.float32))
-    results = []
-    for item, query in enumerate(queries.arrays):
-        # The likeliest part goes first, so that its scores let the others stop early.
-        hits: list[Hit] = []
-        for view in sorted(parts, key=lambda view: -(query @ view.part.center).sum()):
-            floor = np.array([hits[-1].score if len(hits) == search.k else _NO_FLOOR], np.float32)
-            hits += view.search(queries[item : item + 1], search, floor)[0]
-            hits = sorted(hits, key=attrgetter("score"), reverse=True)[: search.k]
-        results.append(hits)
     return results

@@ -1,4 +1,4 @@
-"""A segment: passages of one part in one immutable file. Whole documents only, a row for each passage."""
+"""A segment: whole documents in one immutable file, with a row for each passage."""
 
 import math
 from collections.abc import Iterable
@@ -7,12 +7,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from ...batches import Labels, check_id, metadata_json
+from ...batches import BATCH_BYTES, Labels, check_id, metadata_json
 from ...caching import cached_property
-from ...codecs.encodings import EncodingCodec
-from ...codecs.tokens import TokenCodec
 from ...damage import SYMPTOMS, damage_in, damaged, read_json
+from ...fitting import Fit
 from ...records import Hit, Metadata
+from ...strata import CLASSES, PART_SHIFT, Profile
 from ...tokens import MAX_TOKENS
 from . import bundle
 from .bundle import check_offsets, expect
@@ -29,6 +29,7 @@ class Rows:
     records: list[np.ndarray]
     codes: np.ndarray  # (columns, rows)
     factors: np.ndarray
+    profile: Profile
 
 
 class _Strings:
@@ -74,8 +75,9 @@ class Segment:
     Tokens, text and metadata are too large to read then. Each is checked as it is used, and all by `check`.
     """
 
-    def __init__(self, name: str, data: memoryview, tokens: TokenCodec, encodings: EncodingCodec) -> None:
-        arrays = bundle.read(data)
+    def __init__(self, name: str, data: memoryview, fit: Fit, part: int) -> None:
+        """`part` is that of its documents' first passages. Their other passages may be in others."""
+        arrays, tokens, encodings = bundle.read(data), fit.tokens, fit.parts[part].codec
         self.name, self.data, count = name, data, len(arrays["lengths"])
         self.lengths = expect(arrays, "lengths", np.int32, count)
         self.passages = expect(arrays, "passages", np.int32, count)
@@ -87,6 +89,13 @@ class Segment:
             raise ValueError("its token counts are out of range")
         if ((self.passages != 0) & (np.diff(self.passages, prepend=-1) != 1)).any():
             raise ValueError("its passages are out of order")
+        self._fit, self._part, self.is_outdated = fit, part, arrays.keys().isdisjoint(Profile._fields)
+        if not self.is_outdated:
+            strata = expect(arrays, "strata", np.int32, count)
+            parts, classes = np.divmod(strata, 1 << PART_SHIFT)
+            if parts.min() < 0 or parts.max() >= len(fit.parts) or classes.max() >= CLASSES:
+                raise ValueError("its strata are out of range")
+            self.profile = Profile(strata, expect(arrays, "sketches", np.int64, count))
         self._tokens, self._offsets = tokens, tokens.offsets(self.lengths)
         self._records = expect(arrays, "head", np.uint8, self._offsets[-1])
         self.addresses = self._records.ctypes.data + self._offsets[:-1]
@@ -122,6 +131,34 @@ class Segment:
                 metadata_json(id, _metadata(self._metadata[row]))
             if self.keywords:
                 self.keywords.check()
+
+    @cached_property
+    def profile(self) -> Profile:
+        """Worked out from the tokens of a segment of format 1. Later ones store it."""
+        batch = np.cumsum(self.lengths, dtype=np.int64) * 4 * self._tokens.dim // (BATCH_BYTES // 8)
+        with damage_in(self.name):
+            profiles = [
+                self._fit.profile(self._tokens.decode(self.records(rows), self.lengths[rows]), self._part)
+                for rows in np.split(np.arange(len(self)), np.flatnonzero(np.diff(batch)) + 1)
+            ]
+        return Profile(*map(np.concatenate, zip(*profiles, strict=True)))
+
+    @cached_property
+    def parts(self) -> np.ndarray:
+        """The part that each row was encoded for."""
+        return (self.profile.strata >> PART_SHIFT).astype(np.uint8)
+
+    @cached_property
+    def _distinct_parts(self) -> list[int]:
+        return np.flatnonzero(np.bincount(self.parts)).tolist()
+
+    def within(self, part: int, mask: np.ndarray) -> np.ndarray | None:
+        """A mask that allows some row, narrowed to the rows of one part. None if that leaves no row."""
+        if part not in self._distinct_parts:
+            return None
+        if len(self._distinct_parts) == 1:
+            return mask
+        return narrowed if (narrowed := mask & (self.parts == part)).any() else None
 
     @cached_property
     def firsts(self) -> np.ndarray:
@@ -187,9 +224,8 @@ class Segment:
             [self._metadata[row] for row in listed],
             [self.attachment(row) for row in listed],
         )
-        return Rows(
-            labels, self.lengths[rows], self.records(listed), self.codes.take(rows, 1), self.factors[rows]
-        )
+        encodings = self.codes.take(rows, 1), self.factors[rows]
+        return Rows(labels, self.lengths[rows], self.records(listed), *encodings, self.profile.take(rows))
 
 
 class SegmentWriter:
@@ -197,7 +233,7 @@ class SegmentWriter:
 
     def __init__(self, writer: bundle.Writer) -> None:
         self._writer, self._labels, self._held = writer, Labels(), 0
-        self._arrays: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+        self._arrays: list[tuple[np.ndarray, ...]] = []
 
     @property
     def size(self) -> int:
@@ -207,12 +243,12 @@ class SegmentWriter:
         for record in rows.records:
             self._writer.write(record)
         self._labels.extend(rows.labels)
-        self._arrays.append((rows.lengths.astype(np.int32), rows.factors, rows.codes))
+        self._arrays.append((rows.lengths.astype(np.int32), rows.factors, rows.codes, *rows.profile))
         texts = (*rows.labels.ids, *filter(None, rows.labels.texts), *rows.labels.metadata)
         self._held += rows.codes.nbytes + sum(map(len, texts)) + sum(map(len, rows.labels.attachments))
 
     def finish(self) -> None:
-        lengths, factors, codes = (
+        lengths, factors, codes, strata, sketches = (
             np.concatenate(arrays, axis=-1) for arrays in zip(*self._arrays, strict=True)
         )
         labels = self._labels
@@ -221,6 +257,8 @@ class SegmentWriter:
                 "codes": codes,
                 "factors": factors,
                 "lengths": lengths,
+                "strata": strata,
+                "sketches": sketches,
                 "passages": np.array(labels.passages, np.int32),
             }
             | _Strings.arrays("ids", labels.ids)

@@ -31,11 +31,11 @@ def tidy(draft: Draft, *, everything: bool = False) -> None:
 
 
 def _mergeable(segments: list[Live]) -> list[Live]:
-    """Segments that are a third deleted, and those of any size class that has filled up.
+    """Segments that are a third deleted or of format 1, and those of any size class that has filled up.
 
     A row is thus rewritten about once for each fourfold growth of the index.
     """
-    chosen = [live for live in segments if 3 * live.rows <= 2 * len(live.segment)]
+    chosen = [live for live in segments if 3 * live.rows <= 2 * len(live.segment) or live.segment.is_outdated]
     classes = defaultdict(list)
     for live in segments:
         if live not in chosen and live.bytes < SEGMENT_BYTES // 2:
@@ -76,6 +76,6 @@ def _sample(draft: Draft, rows: int, tokens: float) -> tuple[TokenSets, np.ndarr
         chosen = np.flatnonzero(live.alive)[drawn[(drawn >= 0) & (drawn < live.rows)]]
         records += live.segment.records(chosen)
         lengths += live.segment.lengths[chosen].tolist()
-        homes += [live.part] * len(chosen)
+        homes += live.segment.parts[chosen].tolist()
         drawn -= live.rows
     return draft.fit.tokens.decode(records, lengths), np.array(homes)

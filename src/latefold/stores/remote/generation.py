@@ -63,7 +63,9 @@ class Generation:
         with damage_in(f"the encoder in {driver.location}"):
             arrays = Arrays(blob)
             fit = Fit.from_arrays(arrays, state.dim, state.token_bits, "float")
-            return cls(driver, state.generation, fit, float(arrays["scale"]))
+            if not 0 < (scale := float(arrays["scale"])) < np.inf or len(fit.parts) > 1:
+                raise ValueError("its scale is out of range, or it has several centres")
+            return cls(driver, state.generation, fit, scale)
 
     def vectors(self, sets: TokenSets, threads: int | None) -> np.ndarray:
         """Encodings less their mean, which keeps every query's order and suits graphs and quantisers."""
@@ -82,6 +84,9 @@ class Generation:
     def fetch(self, keys: Iterable[str], *fields: Field) -> dict[str, list[bytes]]:
         distinct = list(dict.fromkeys(keys))
         return dict(self.driver.fetch(self.name, distinct, fields)) if distinct else {}
+
+    def keys(self, where: Where | None) -> list[str]:
+        return [key for key, _ in self.driver.scan(self.name, where, [])]
 
     def count(self) -> int:
         return self.driver.count(self.name, _FIRSTS)
@@ -142,11 +147,12 @@ class Generation:
             where = Join("all", (Has(tuple({id_term(id) for id in run})), Join("none", (_FIRSTS,))))
             yield from (key for key, _ in self.driver.scan(self.name, where, []) if first_key(key) in firsts)
 
-    def put(self, batch: Batch, threads: int | None) -> None:
+    def put(self, batch: Batch, strata: np.ndarray, threads: int | None) -> None:
         starts = np.arange(len(batch.sets)) - batch.labels.passages
         for run in np.split(np.arange(len(starts)), np.flatnonzero(np.diff(starts // _WRITE_ROWS)) + 1):
             some = Batch(batch.labels.take(run), batch.sets.take(run))
-            rows = document_rows(some, self.vectors(some.sets, threads), self.fit.records(some.sets, threads))
+            encoded = self.vectors(some.sets, threads), self.fit.records(some.sets, threads)
+            rows = document_rows(some, strata[run], *encoded)
             stale = set(self._later_passages(set(some.labels.ids))) - {row.key for row in rows}
             self.driver.write(self.name, rows, sorted(stale))
 

@@ -19,8 +19,8 @@ from ...tokens import TokenSets
 from ..review import refit_is_due
 from .driver import Driver, Row, Unavailable
 from .generation import Generation
-from .rows import Label, first_key, row_terms
-from .state import Ledger, State
+from .rows import Label, first_key, row_terms, with_stratum
+from .state import Ledger, State, untypical
 
 _SAMPLE_ROWS = 1024
 _COPY_ROWS = 256
@@ -88,10 +88,16 @@ def rebuild(
             return None
         with ledger.beating(name):
             new = Generation.create(driver, name, fit, sample)
-            copied = _copy(old, new, threads) if old else 0
+            copied, strata = _copy(old, new, threads) if old else (0, [])
             if rows := 0 if loading else copied:
                 driver.tidy(name, everything=False)
-        outcome = {"dim": fit.tokens.dim, "shape": state.shape, "reviewed": rows, "changes": 0}
+        outcome = {
+            "dim": fit.tokens.dim,
+            "shape": state.shape,
+            "reviewed": rows,
+            "changes": 0,
+            "strata": strata,
+        }
         ledger.change_build(name, generation=name, building=None, fitted=rows or len(sample or ()), **outcome)
     except Unavailable:
         raise  # the next writer calls this build off
@@ -106,23 +112,30 @@ def rebuild(
     return new if sweep(driver).generation == name else None
 
 
-def _copy(old: Generation, new: Generation, threads: int | None) -> int:
-    """Records are copied as they are, since they never depend on the encoder."""
-    count = 0
+def _copy(old: Generation, new: Generation, threads: int | None) -> tuple[int, list[int]]:
+    """Returns the number of rows, and their untypical strata.
+
+    Records are copied as they are, since they never depend on the encoder.
+    """
+    count, present = 0, set()
     for run in runs(old.driver.scan(old.name, None, ["record", "label", "text"]), _COPY_ROWS):
         labels = {key: fields[1] for key, fields in run if key == first_key(key)}
         others = old.fetch({first_key(key) for key, _ in run} - labels.keys(), "label")
         labels |= {key: label for key, (label,) in others.items()}
         terms = {key: row_terms(Label.read(label)) for key, label in labels.items()}
         run = [row for row in run if first_key(row[0]) in terms]
-        vectors = new.vectors(old.decode([fields[0] for _, fields in run]), threads)
+        if not run:
+            continue
+        sets = old.decode([fields[0] for _, fields in run])
+        vectors, strata = new.vectors(sets, threads), new.fit.profile(sets).strata.tolist()
         rows = [
-            Row(key, terms[first_key(key)][key not in terms], vector, *fields)
-            for (key, fields), vector in zip(run, vectors, strict=True)
+            Row(key, with_stratum(terms[first_key(key)][key not in terms], stratum), vector, *fields)
+            for (key, fields), vector, stratum in zip(run, vectors, strata, strict=True)
         ]
         new.driver.write(new.name, rows, [])
         count += len(rows)
-    return count
+        present.update(strata)
+    return count, untypical(present)
 
 
 def sweep(driver: Driver) -> State:

@@ -10,8 +10,9 @@ import numpy as np
 from ...batches import Batch
 from ...damage import SYMPTOMS, damage_in, damaged, read_json
 from ...records import Metadata
+from ...strata import TYPICAL_STRATUM
 from .driver import Row
-from .terms import FIRST, id_term, metadata_terms
+from .terms import FIRST, id_term, metadata_terms, stratum_term
 
 _STAMP = 8  # a label's first bytes: a hash of the contents, which tells a passage left by another version
 
@@ -94,6 +95,10 @@ def row_terms(label: Label) -> tuple[list[int], list[int]]:
     return [FIRST, *terms], terms
 
 
+def with_stratum(terms: list[int], stratum: int) -> list[int]:
+    return terms if stratum == TYPICAL_STRATUM else [*terms, stratum_term(int(stratum))]
+
+
 def _stamp(metadata: str, texts: list[str | None], records: list[np.ndarray]) -> bytes:
     """Text stands for its tokens, so that two workers whose models round differently write one version."""
     digest = blake2b(json.dumps([metadata, texts]).encode(), digest_size=_STAMP)
@@ -103,7 +108,9 @@ def _stamp(metadata: str, texts: list[str | None], records: list[np.ndarray]) ->
     return digest.digest()
 
 
-def document_rows(batch: Batch, vectors: np.ndarray, records: list[np.ndarray]) -> list[Row]:
+def document_rows(
+    batch: Batch, strata: np.ndarray, vectors: np.ndarray, records: list[np.ndarray]
+) -> list[Row]:
     """Each document's first passage comes after its others, since it is what makes the document exist."""
     labels, lengths, rows = batch.labels, batch.sets.lengths.tolist(), []
     stop = len(lengths)
@@ -116,7 +123,7 @@ def document_rows(batch: Batch, vectors: np.ndarray, records: list[np.ndarray]) 
             rows.append(
                 Row(
                     key_of(label.id, row - start),
-                    other if row > start else first,
+                    with_stratum(other if row > start else first, strata[row]),
                     vectors[row],
                     lengths[row].to_bytes(4, "little") + records[row].tobytes(),
                     stamp if row > start else label.stored(),

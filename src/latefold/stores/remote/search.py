@@ -1,23 +1,26 @@
 """Search one generation: the database shortlists, and latefold's kernels rerank what is fetched."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from ...batches import runs
 from ...effort import GROWTH
-from ...kernels.depth import FEWEST, LOOKAHEAD, aim, expected_misses
+from ...kernels import depth as policy
+from ...kernels.depth import FEWEST
 from ...kernels.jit import spread
 from ...records import Hit
+from ...strata import sketches
 from ...tokens import TokenSets
 from ..protocol import Search
 from .generation import Generation, Selection
 from .rows import Label, first_key, passage_of, read_content, read_records
+from .strata import Stratum, divide
 from .terms import prefilter
 
+_POLICY = policy.Policy(start=2.75, growth=0.5)  # a round trip costs as much as dozens of records
 _RERANK_SHARE = 0.7  # of the misses that a recall allows; the rest are left to a graph
-_PACE = 0.5  # the depth grows by this power of the excess of misses
-_STEPS = 1.5, 2  # but within these factors: a round trip costs as much as dozens of records
 _MARGIN = 4  # times the depth to ask for: a graph is accurate only at the top of its list
 _MARGIN_ROWS = 18_000  # past the size at which that was measured, the margin grows
 _SCAN_MARGIN = 2.5  # the same for an index that visits every row: enough for a round or two more
@@ -45,15 +48,46 @@ def _extended(estimates: np.ndarray, length: int) -> np.ndarray:
     return np.concatenate([estimates, estimates[-1] - fall * doublings], dtype=np.float32)
 
 
+@dataclass
+class _Shortlist:
+    """One stratum's best rows for one query, as far as the database has been asked for them."""
+
+    stratum: Stratum
+    limit: int = 0
+    keys: list[str] = field(default_factory=list)
+    estimates: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
+    whole: bool = False  # then `keys` are all of its rows, in no order
+
+
+@dataclass
+class _Scored:
+    """What one query has fetched. A row that is gone, or that the filter refuses, is only `seen`."""
+
+    seen: set[str] = field(default_factory=set)
+    scores: Scores = field(default_factory=dict)
+    sketches: dict[str, int] = field(default_factory=dict)
+
+    def arrays(self, keys: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        """These rows' scores and sketches."""
+        scores, sketched = ([each[key] for key in keys] for each in (self.scores, self.sketches))
+        return np.array(scores, np.float32), np.array(sketched, np.int64)
+
+
 class Searcher:
-    def __init__(self, generation: Generation, rows: int, search: Search) -> None:
-        """`rows` is roughly how many the generation has."""
+    def __init__(self, generation: Generation, rows: int, strata: list[int], search: Search) -> None:
+        """`rows` is roughly how many the generation has, and `strata` are its untypical ones."""
         self.generation, self.search = generation, search
         self.selection = Selection(search.where, search.subset)
         self.filtered = search.where is not None or search.subset is not None
         test = prefilter(search.where, search.subset)
-        self.where = None if isinstance(test, bool) else test
-        self.rows = generation.rough_rows(self.where) if self.where else rows * bool(test)
+        where = None if isinstance(test, bool) else test
+        self.rows = generation.rough_rows(where) if where else rows * bool(test)
+        self.strata: list[Stratum] = []  # none, if every row is to be scored
+        self.rare: set[str] = set()
+        if self.rows and search.candidates:
+            self.strata = [Stratum(where, self.rows)]
+        elif self.rows and search.recall < 1:
+            self.strata, self.rare = divide(generation, where, self.rows, strata)
 
     def run(self, queries: TokenSets, threads: int | None) -> list[list[Hit]]:
         results: list[list[Hit] | None] = [None] * len(queries)
@@ -93,16 +127,18 @@ class Searcher:
         firsts = {key for key, (label,) in found.items() if self.selection.allows(Label.read(label))}
         return [key for key in keys if first_key(key) in firsts]
 
-    def _nearest(self, vector: np.ndarray, limit: int, *, check: bool) -> tuple[int, list[str], np.ndarray]:
+    def _nearest(
+        self, stratum: Stratum, vector: np.ndarray, limit: int, *, check: bool
+    ) -> tuple[int, list[str], np.ndarray]:
         """The length asked for in the end, and the shortlist.
 
         A graph loses ever more of the best rows as it grows, and says nothing of it. So with `check`, the
         list is lengthened until its top is one that a much shorter search found too.
         """
-        driver, most = self.generation.driver, min(self.generation.driver.max_limit, self.rows)
+        driver, most = self.generation.driver, min(self.generation.driver.max_limit, stratum.rows)
 
         def ask(limit: int) -> tuple[list[str], np.ndarray]:
-            return driver.nearest(self.generation.name, vector, limit, self.where)
+            return driver.nearest(self.generation.name, vector, limit, stratum.where)
 
         limit = min(max(limit, driver.min_limit), most)
         keys, estimates = ask(limit)
@@ -116,48 +152,71 @@ class Searcher:
         return limit, keys, estimates
 
     def _shortlisted(self, query: TokenSets) -> Scores | None:
-        """Scores down the database's shortlist, as deep as is needed, or None if all must be scored."""
-        generation, search, driver = self.generation, self.search, self.generation.driver
-        if search.recall == 1 and not search.candidates:
+        """Scores down the database's shortlists, as deep as is needed, or None if all must be scored."""
+        if not self.strata:
             return None
-        encoder = generation.fit.parts[0].encoder
+        search, encoder = self.search, self.generation.fit.parts[0].encoder
         vector = encoder.fold(query, query=True, threads=1)[0]
-        recall = aim(encoder.plan, vector, int(query.lengths[0]), search.recall)
-        k, missed = max(search.k, FEWEST), (1 - recall) * (_RERANK_SHARE if driver.graph else 1)
-        if search.candidates:
-            depth = max(search.candidates, search.k)
-        else:
-            depth = max(2 * k + 14, int((3 * k + 50) * (0.05 / (1 - search.recall)) ** 0.55))
+        caution = policy.crowding(encoder.plan, vector, int(query.lengths[0]))
+        caution /= _RERANK_SHARE if self.generation.driver.graph else 1
         length = np.sqrt(np.square(vector, dtype=float).sum())  # `norm` would set BLAS's threads spinning
         vector = (vector / (length or 1)).astype(np.float32)
-        scores: Scores = {}
-        seen: set[str] = set()
-        keys: list[str] = []
-        limit = 0
-        margin = _MARGIN * max(1, self.rows / _MARGIN_ROWS) ** GROWTH if driver.graph else _SCAN_MARGIN
-        while 2 * depth < self.rows and depth <= driver.max_limit:
-            if limit < min(depth * 5 // 4, driver.max_limit):
-                check = driver.graph and not limit and not search.candidates
-                limit, keys, estimates = self._nearest(vector, int(margin * depth), check=check)
-            if len(keys) < depth:
-                return None
-            for run in runs((key for key in keys[:depth] if key not in seen), _FETCH_ROWS):
-                scores |= self._score(query.arrays, self._allowed(run))[0]
-                seen.update(run)
-            best = list(_best(scores, k).values())
+        sizes = np.array([stratum.rows for stratum in self.strata])
+        depths = policy.first_depths(_POLICY, sizes, min(search.k, self.rows))
+        if search.candidates:
+            depths[0] = min(max(search.candidates, search.k), self.rows)
+        lists, scored = list(map(_Shortlist, self.strata)), _Scored()
+        while True:
+            keys = list(self.rare)
+            for shortlist, depth in zip(lists, depths.tolist(), strict=True):
+                if not (shortlist.whole or self._lengthen(shortlist, vector, depth)):
+                    if 2 * shortlist.stratum.rows > self.rows:
+                        return None
+                    shortlist.keys, shortlist.whole = self.generation.keys(shortlist.stratum.where), True
+                keys += shortlist.keys if shortlist.whole else shortlist.keys[:depth]
+            self._rerank(query.arrays[0], keys, scored)
+            best = _best(scored.scores, len(scored.scores))
             if search.candidates and len(best) >= search.k:
-                return scores
-            if len(best) < k:
-                depth *= 2
-                continue
-            live = [at for at in range(depth) if keys[at] in scores]
-            reach = min(LOOKAHEAD * depth, self.rows)
-            ahead = _extended(estimates, reach)[[*live, *range(depth, reach)]]
-            exact = np.array([scores[keys[at]] for at in live], np.float32)
-            if (excess := expected_misses(ahead, exact, self.rows, best[-1]) / (missed * k)) <= 1:
-                return scores
-            depth = int(depth * min(max(_STEPS[0], excess**_PACE), _STEPS[1]))
-        return None
+                return scored.scores
+            threshold, budget = policy.goal(
+                *scored.arrays(list(best)), min(search.k, self.rows), search.recall
+            )
+            pairs = zip(lists, depths.tolist(), strict=True)
+            misses = caution * np.array([self._misses(*pair, scored, threshold) for pair in pairs])
+            if not policy.next_depths(_POLICY, depths, sizes, misses, budget):
+                return scored.scores
+
+    def _lengthen(self, shortlist: _Shortlist, vector: np.ndarray, depth: int) -> bool:
+        """Make it reach this depth. False if that cannot be done, or costs more than taking every row."""
+        driver, stratum = self.generation.driver, shortlist.stratum
+        if 2 * depth >= stratum.rows or depth > driver.max_limit:
+            return False
+        if shortlist.limit < min(depth * 5 // 4, driver.max_limit):
+            margin = _MARGIN * max(1, stratum.rows / _MARGIN_ROWS) ** GROWTH if driver.graph else _SCAN_MARGIN
+            check = driver.graph and not shortlist.limit and not self.search.candidates
+            found = self._nearest(stratum, vector, int(margin * depth), check=check)
+            shortlist.limit, shortlist.keys, shortlist.estimates = found
+        return len(shortlist.keys) >= depth
+
+    def _rerank(self, query: np.ndarray, keys: list[str], scored: _Scored) -> None:
+        fit = self.generation.fit
+        for run in runs([key for key in keys if key not in scored.seen], _FETCH_ROWS):
+            found = self.generation.fetch(self._allowed(run), "record")
+            records = read_records([record for (record,) in found.values()])
+            scored.scores.update(zip(found, fit.tokens.score(query, *records).tolist(), strict=True))
+            offsets = fit.tokens.means(*records) - fit.parts[0].center
+            scored.sketches.update(zip(found, sketches(offsets).tolist(), strict=True))
+            scored.seen.update(run)
+
+    def _misses(self, shortlist: _Shortlist, depth: int, scored: _Scored, threshold: float) -> float:
+        if shortlist.whole:
+            return 0.0
+        keys, rows = shortlist.keys, shortlist.stratum.rows
+        live = [at for at in range(depth) if keys[at] in scored.scores and keys[at] not in self.rare]
+        reach = min(policy.LOOKAHEAD * depth, rows)
+        estimates = _extended(shortlist.estimates, reach)[[*live, *range(depth, reach)]]
+        scores, sketched = scored.arrays([keys[at] for at in live])
+        return policy.expected_misses(_POLICY, estimates, scores, policy.distinct(sketched), rows, threshold)
 
     def _hits(self, scores: Scores) -> list[Hit]:
         """The best k that are still there, and still allowed."""

@@ -4,16 +4,17 @@ import json
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from ...damage import DamagedIndexError, damage_in
+from ...strata import TYPICAL_STRATUM
 from ..protocol import check_settings
 from .driver import Driver, Unavailable
 
-FORMAT = 1
+FORMAT = 2
 _NAME = re.compile(r"\w+", re.ASCII)  # a generation's, which becomes part of a table's
 PATIENCE = 20.0  # seconds without a heartbeat, after which a refit is taken for dead and called off
 
@@ -30,11 +31,16 @@ class State:
     fitted: int = 0  # rows at the last fit
     reviewed: int = 0  # rows at the last review
     changes: int = 0  # since then, by writers that have closed
+    strata: list[int] = field(default_factory=list)  # the untypical ones that the generation's rows may be in
     format: int = FORMAT
 
 
+def untypical(strata: Iterable[int]) -> list[int]:
+    return sorted(set(map(int, strata)) - {TYPICAL_STRATUM})
+
+
 def _checked(state: State) -> State:
-    counts = state.beat, state.fitted, state.reviewed, state.changes, state.format
+    counts = state.beat, state.fitted, state.reviewed, state.changes, state.format, *state.strata
     check_settings(state.token_bits, state.dim, state.model, state.shape, *counts)
     if not all(name is None or _NAME.fullmatch(name) for name in (state.generation, state.building)):
         raise ValueError("it names a table that latefold did not make")
@@ -68,12 +74,22 @@ class Ledger:
         while True:
             revision, state = self._revision()
             edited = edit(state)
-            if edited is None or self._driver.swap(revision, json.dumps(asdict(edited))):
+            if edited is None or self._driver.swap(revision, json.dumps(asdict(edited) | {"format": FORMAT})):
                 return edited or state
 
     def change_build(self, name: str, **fields: Any) -> State:
         """Change nothing unless this generation is still the one being built."""
         return self.change(lambda now: replace(now, **fields) if now.building == name else None)
+
+    def note_strata(self, generation: str, strata: list[int]) -> None:
+        """To be called before rows of these strata are written, so that no search can overlook them."""
+
+        def edit(now: State) -> State | None:
+            return (
+                replace(now, strata=untypical(now.strata + strata)) if now.generation == generation else None
+            )
+
+        self.change(edit)
 
     def settled(self) -> State:
         """The state once no refit is under way. Calling off a live one wastes its work, but loses nothing."""

@@ -13,6 +13,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
+from ... import forks
 from ...batches import Batch
 from ...codecs.tokens import TokenCodec
 from ...filters import Filter
@@ -25,7 +26,7 @@ from . import refit
 from .driver import Driver, Gone, Unavailable
 from .generation import Generation, Selection
 from .search import Searcher
-from .state import Ledger, State
+from .state import Ledger, State, untypical
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -55,8 +56,7 @@ class RemoteStore:
     def __init__(self, driver: Driver, options: Options) -> None:
         self.driver, self._ledger, self._threads = driver, Ledger(driver), options.threads
         self._cached: Generation | None = None
-        self._dim: int | None = None
-        self._upkeep_lock = threading.Lock()
+        self._upkeep_lock = forks.Lock()
         self._calls: set[object] = set()  # under way
         self._closed, self._released = False, threading.Lock()
         self._changes, self._uncounted = 0, math.inf  # rows written since the last review, and the last count
@@ -116,8 +116,7 @@ class RemoteStore:
     @property
     @_while_open
     def dim(self) -> int | None:
-        self._dim = self._dim or self._ledger.read().dim
-        return self._dim
+        return self._attempt(lambda state, _: state.dim, self._ledger.read)  # which checks it against the fit
 
     @property
     @_while_open
@@ -145,7 +144,10 @@ class RemoteStore:
             self._rebuild(state, generation, batch.sets, loading=True)
             if self._ledger.settled().generation != state.generation:
                 return  # `_write` comes round again
-        generation.put(batch, self._threads)
+        strata = generation.fit.profile(batch.sets).strata
+        if not set(present := untypical(strata)) <= set(state.strata):
+            self._ledger.note_strata(generation.name, present)
+        generation.put(batch, strata, self._threads)
 
     def _rebuild(
         self, state: State, old: Generation | None, sample: TokenSets, *, loading: bool = False
@@ -243,7 +245,7 @@ class RemoteStore:
             if not generation.fit.parts:
                 return nothing
             rows = state.reviewed or generation.rough_rows(None)
-            return Searcher(generation, rows, search).run(queries, self._threads)
+            return Searcher(generation, rows, state.strata, search).run(queries, self._threads)
 
         return self._read(action, nothing)
 

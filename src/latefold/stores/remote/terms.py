@@ -36,6 +36,10 @@ def id_term(id: str) -> int:
     return _term("id", id)
 
 
+def stratum_term(stratum: int) -> int:
+    return _term("stratum", stratum)
+
+
 def _value_term(key: str, scalar: Scalar) -> int:
     value = scalar.value
     if scalar.type == "number":  # 1.0 is 1

@@ -1,0 +1,75 @@
+"""Recall against what was asked, on hard collections: `python -m benchmarks.recall [SOURCE...]`."""
+
+import argparse
+from collections.abc import Iterator
+from itertools import product
+
+import numpy as np
+
+from latefold import Document, Index, Passage, maxsim
+
+from .datasets import load
+from .hard import CASES, Sets
+from .measure import table
+
+SETTINGS = list(product((1, 10, 100), (0.9, 0.95, 0.99)))
+
+
+def indexed(documents: list[Sets], location: str | None = None, **options: object) -> Index:
+    index = Index(location, **options)
+    index.put(Document(str(id), list(map(Passage, passages))) for id, passages in enumerate(documents))
+    return index
+
+
+def exact_scores(documents: list[Sets], queries: Sets) -> np.ndarray:
+    """(queries, documents): float MaxSim with each one's best passage."""
+    passages = [tokens for document in documents for tokens in document]
+    firsts = np.cumsum([0, *map(len, documents[:-1])])
+    return np.array([np.maximum.reduceat(maxsim(query, passages), firsts) for query in queries])
+
+
+def found(index: Index, queries: Sets, exact: np.ndarray, k: int, recall: float) -> float:
+    """The mean share of the exact top k in the hits. A document that ties with the k-th counts."""
+    kths = np.partition(exact, -k, axis=1)[:, -k]
+    rows = zip(index.search_many(queries, k, recall=recall), exact, kths - 1e-6 * abs(kths), strict=True)
+    return float(np.mean([sum(scores[int(hit.id)] >= kth for hit in hits) / k for hits, scores, kth in rows]))
+
+
+def shortfalls(
+    index: Index, documents: list[Sets], queries: Sets, settings: list[tuple[int, float]] = SETTINGS
+) -> dict[tuple[int, float], float]:
+    """For each k and recall: the recall found, less what was asked or, if lower, what the tokens allow."""
+    exact = exact_scores(documents, queries)
+    allowed = {
+        k: found(index, queries, exact, k, 1.0) for k in {k for k, _ in settings if k < len(documents)}
+    }
+    return {
+        (k, recall): found(index, queries, exact, k, recall) - min(recall, allowed[k])
+        for k, recall in settings
+        if k in allowed
+    }
+
+
+def rows(source: str, names: list[str], count: int) -> Iterator[list[object]]:
+    data = load(source)
+    for name in names:
+        documents, queries = CASES[name](data.documents, data.queries[:count], np.random.default_rng(1))
+        with indexed(documents) as index:
+            margins = shortfalls(index, documents, queries)
+        yield [name, *(f"{margins[each]:+.3f}" if each in margins else "" for each in SETTINGS)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sources", nargs="*", metavar="SOURCE", default=["cranfield", "arguana"])
+    parser.add_argument("--case", action="append", choices=CASES, help="all by default")
+    parser.add_argument("--queries", type=int, default=200)
+    options = parser.parse_args()
+    header = ["Case", *(f"k={k}, {recall}" for k, recall in SETTINGS)]
+    for source in options.sources:
+        title = f"{source}: recall found, less what was asked or what 8-bit tokens allow"
+        print(table(title, header, rows(source, options.case or list(CASES), options.queries)), flush=True)
+
+
+if __name__ == "__main__":
+    main()
