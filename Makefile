@@ -27,6 +27,7 @@ browser:
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
 	$(BIN)/mypy
 
 # DATA is a BEIR-layout folder or an .npz of vectors. ARGS: see `python -m benchmarks.peers --help`.

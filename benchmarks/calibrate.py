@@ -15,8 +15,9 @@ import numba
 import numpy as np
 
 from latefold import Index
-from latefold.kernels import depth, records, table
-from latefold.kernels.depth import LOOKAHEAD, Policy
+from latefold.kernels import records
+from latefold.search import depth, segment_table
+from latefold.search.depth import LOOKAHEAD, Policy
 from latefold.stores.local.search import view_of
 from latefold.stores.protocol import Search
 
@@ -70,15 +71,17 @@ def replay(policy: Policy, trace: Trace, k: int, recall: float) -> tuple[float, 
     return min(k, np.count_nonzero(scores[:met] >= trace.kth)) / k, depths.sum()
 
 
-_locate = numba.njit(lambda entries, positions: table.locate(entries, positions))
+_locate = numba.njit(lambda entries, positions: segment_table.locate(entries, positions))
 _estimate = numba.njit(lambda source, entries, at, length, out: source.estimate(entries, at, length, out))
 
 
 def traces(index: Index, query: np.ndarray) -> Iterator[Trace | None]:
     """For each of SETTINGS, or None where the index scores every passage anyway."""
-    view = view_of(index.store.state, Search(1, 0.95, None, None, None))
+    view = view_of(index.store.snapshot, Search(1, 0.95, None, None, None))
     addresses, lengths, sketches, _, documents = _locate(view.table, np.arange(view.total))
-    scores = records.score_records(view.fit.tokens.layout, query.ctypes.data, len(query), addresses, lengths)
+    scores = records.score_records(
+        view.trained.tokens.layout, query.ctypes.data, len(query), addresses, lengths
+    )
     ranked = np.full(view.firsts[-1], -np.inf, np.float32)
     np.maximum.at(ranked, documents, scores)
     ranked.sort()
@@ -88,14 +91,16 @@ def traces(index: Index, query: np.ndarray) -> Iterator[Trace | None]:
         if request.exhaustive:
             yield None
             continue
-        if source.plan.lone not in by_repetitions:
+        if source.plan.scanned_repetitions not in by_repetitions:
             estimates = np.empty(view.total + 64, np.float32)
-            cautions = _estimate(source, view.table, query.ctypes.data, len(query), estimates)[strata.parts]
+            cautions = _estimate(source, view.table, query.ctypes.data, len(query), estimates)[
+                strata.partitions
+            ]
             lists = [own[np.argsort(-estimates[own])] for own in view.members(strata)]
             columns = (each[np.concatenate(lists)] for each in (estimates, scores, sketches, documents))
             firsts = np.concatenate([depth.distinct(sketches[own]) for own in lists])
-            by_repetitions[source.plan.lone] = strata.sizes, cautions, *columns, firsts
-        yield Trace(*by_repetitions[source.plan.lone], float(ranked[-k]))
+            by_repetitions[source.plan.scanned_repetitions] = strata.sizes, cautions, *columns, firsts
+        yield Trace(*by_repetitions[source.plan.scanned_repetitions], float(ranked[-k]))
 
 
 def outcomes(documents: list[Sets], queries: Sets, policies: list[Policy]) -> np.ndarray:

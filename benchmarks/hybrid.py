@@ -9,7 +9,7 @@ import time
 import ir_measures
 
 from latefold import Document, Index, Passage
-from latefold.stores.local.hybrid import Bm25
+from latefold.stores.local.bm25 import Bm25
 from latefold.stores.local.keywords import Keywords
 from latefold.stores.protocol import Search
 
@@ -24,7 +24,7 @@ def report(source: str) -> str:
     index.put(Document(id_, [Passage(vectors, corpus[id_])]) for id_, vectors in documents)
     ways = {
         "MaxSim": lambda vectors, _: index.search(vectors),
-        "BM25": lambda _, text: Bm25(index.store.state, Search(10, 1.0, None, None, None)).search(text),
+        "BM25": lambda _, text: Bm25(index.store.snapshot, Search(10, 1.0, None, None, None)).search(text),
         "Hybrid": lambda vectors, text: index.search(vectors, text=text),
     }
     queries = {id_: (each, questions[id_]) for id_, each in zip(data.query_ids, data.queries, strict=True)}

@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 
 import latefold
 from latefold import readers
-from latefold.pooling import FACTORS, pool
+from latefold.ingest.pooling import FACTORS, pool
 
 from .collection import CACHE, cached
 from .datasets import SHARED

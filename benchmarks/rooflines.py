@@ -7,11 +7,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from latefold import Index
+from latefold.core.tokens import token_sets
 from latefold.kernels.fold import fold
 from latefold.kernels.records import score_records
 from latefold.stores.local.search import view_of
 from latefold.stores.protocol import Search
-from latefold.tokens import token_sets
 
 from .datasets import Collection, load
 from .measure import seconds, table
@@ -21,7 +21,7 @@ DEPTH = 60
 
 def row(data: Collection, index: Index) -> list[str]:
     search, queries = Search(10, 0.95, None, None, DEPTH), token_sets(data.queries, "query")
-    view = view_of(index.store.state, search)
+    view = view_of(index.store.snapshot, search)
     plan, count = view.request(search)[0].plan, len(queries)
     records = np.concatenate([segment.addresses for segment in view.segments])
     lengths = np.concatenate([segment.lengths for segment in view.segments]).astype(np.int64)
@@ -37,7 +37,7 @@ def row(data: Collection, index: Index) -> list[str]:
     def rerank(rows: np.ndarray) -> tuple[float, float]:
         """Seconds a query, and tokens a second."""
         calls = list(zip(queries.addresses, queries.lengths, records[rows], lengths[rows], strict=True))
-        taken = seconds(lambda: [score_records(view.fit.tokens.layout, *call) for call in calls])
+        taken = seconds(lambda: [score_records(view.trained.tokens.layout, *call) for call in calls])
         return taken / count, lengths[rows].sum() / taken
 
     folding(counting=True)

@@ -149,7 +149,9 @@ def trial(how, moment):
             assert contents(index) in STATES[done : done + 2], (how, moment)
             index.check()
             index.delete(["never added"])  # any write clears away what was left
-            assert {file.name for file in Path(folder).glob("*.latefold")} == set(index.store.state.files())
+            assert {file.name for file in Path(folder).glob("*.latefold")} == set(
+                index.store.snapshot.files()
+            )
         return STEPS[done][0] if done < len(STEPS) else "finished"
 
 
@@ -161,7 +163,7 @@ def undisturbed():
             perform(index, *step)
         sys.settrace(None)
         seconds = time.perf_counter() - start
-        assert contents(index) == STATES[-1] and len(index.store.state.fit.parts) > 1
+        assert contents(index) == STATES[-1] and len(index.store.snapshot.trained.partitions) > 1
     return seconds
 
 

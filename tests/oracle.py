@@ -56,34 +56,34 @@ def recall(results, table, ids, k=10):
     return found / (k * len(table))
 
 
-def paper_encoding(settings, vectors, query=False):
+def paper_encoding(config, vectors, query=False):
     """MUVERA: SimHash buckets of sums or means, filled from the nearest bucket, then projected."""
     tokens, blocks = _tokens(vectors), []
-    for repetition, planes in enumerate(settings.planes):
+    for repetition, planes in enumerate(config.planes):
         homes = (tokens @ planes.T > 0) @ (1 << np.arange(len(planes)))
-        values = tokens if settings.projection is None else tokens @ settings.projection[repetition].T
+        values = tokens if config.projection is None else tokens @ config.projection[repetition].T
         for bucket in range(1 << len(planes)):
             inside = values[homes == bucket]
-            if query or not (len(inside) or settings.fill):
+            if query or not (len(inside) or config.fill):
                 blocks.append(inside.sum(axis=0))
             elif len(inside):
                 blocks.append(inside.mean(axis=0))
             else:
                 blocks.append(values[np.argmin([int(home ^ bucket).bit_count() for home in homes])])
     encoding = np.concatenate(blocks)
-    if settings.final_size:
-        targets, negated = np.divmod(settings.sketch, 2)
-        encoding = np.bincount(targets, encoding * (1 - 2 * negated), settings.final_size)
-    return unit(encoding) if settings.normalize else encoding
+    if config.final_size:
+        targets, negated = np.divmod(config.sketch, 2)
+        encoding = np.bincount(targets, encoding * (1 - 2 * negated), config.final_size)
+    return unit(encoding) if config.normalize else encoding
 
 
-def improved_encoding(settings, vectors, query=False):
+def improved_encoding(config, vectors, query=False):
     """Cross-polytope buckets: sums for a query; unit length for a document, filled at half of that."""
     tokens, blocks = _tokens(vectors), []
-    if settings.center is not None:
-        damped = np.outer(tokens @ settings.flatten, settings.flatten)
-        tokens = tokens - (damped if query else settings.center)
-    for planes, projection in zip(settings.planes, settings.projection, strict=True):
+    if config.center is not None:
+        damped = np.outer(tokens @ config.flatten, config.flatten)
+        tokens = tokens - (damped if query else config.center)
+    for planes, projection in zip(config.planes, config.projection, strict=True):
         along = np.stack([tokens @ planes.T, -tokens @ planes.T], axis=2).reshape(len(tokens), -1)
         homes, values = along.argmax(axis=1), tokens @ projection.T
         for bucket in range(along.shape[1]):

@@ -32,8 +32,8 @@ for stored in [documents] * 2, index.get_documents_embeddings([list(TEXTS)] * 2)
     scores = ([[hit["score"] for hit in hits] for hits in results] for results in (found, exact))
     np.testing.assert_allclose(*scores, atol=0.05)  # 32 products of 8-bit tokens
 
-lone = model.encode(QUERIES[1], is_query=True, convert_to_tensor=True)
-assert ids(retriever.retrieve(lone, k=1)) == [["cat"]]
+scanned_repetitions = model.encode(QUERIES[1], is_query=True, convert_to_tensor=True)
+assert ids(retriever.retrieve(scanned_repetitions, k=1)) == [["cat"]]
 assert ids(retriever.retrieve(queries, subset=["sso"])) == [["sso"], ["sso"]]
 assert ids(retriever.retrieve(queries, subset=[["cat"], []])) == [["cat"], []]
 

@@ -12,8 +12,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import latefold
-from latefold import Document, Encoder, Index, Passage, batches
-from latefold.stores.local import bundle, state, upkeep
+from latefold import Document, Encoder, Index, Passage
+from latefold.core import batches
+from latefold.stores.local import bundle, maintenance, snapshot
 
 SETS, IDS = oracle.random_sets(0, [6] * 300, 16), oracle.names(300)
 
@@ -91,7 +92,7 @@ def peak_bytes(work):
 
 
 def test_a_stream_is_indexed_and_searched_in_bounded_memory(tmp_path, monkeypatch):
-    for module in (batches, state, upkeep):
+    for module in (batches, snapshot, maintenance):
         monkeypatch.setattr(module, "BATCH_BYTES", 1 << 20)
     rng, options = np.random.default_rng(0), {"token_bits": 32, "encoder": Encoder(128, size=256)}
     query = rng.standard_normal((64, 128), np.float32)
@@ -194,7 +195,7 @@ def test_any_float_type_ranks_like_float32(kind):
 
 DIES_IN_A_REFIT = """
 import os, sys, numpy, latefold
-from latefold.stores.local.draft import Draft
+from latefold.stores.local.transaction import Draft
 index, sets = latefold.Index(sys.argv[1]), numpy.load(sys.argv[2])
 index.add(map(str, range(100)), sets[:100])
 index.delete(["0"])

@@ -106,7 +106,7 @@ def test_an_encoder_is_made_once_and_follows_its_config():
     config = replace(SMALL)
     assert config.encoder() is SMALL.encoder()
     config.seed += 1
-    assert not np.array_equal(config.encoder().settings.planes, SMALL.encoder().settings.planes)
+    assert not np.array_equal(config.encoder().config.planes, SMALL.encoder().config.planes)
 
 
 @pytest.mark.parametrize("make", [lambda: Muvera(16).encoder, SMALL.encoder])

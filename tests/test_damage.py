@@ -14,7 +14,7 @@ import pytest
 
 from latefold import DamagedIndexError, Document, Encoder, Index, Passage
 from latefold.cli import main
-from latefold.codecs.tokens import TokenCodec
+from latefold.codecs.token_codec import TokenCodec
 from latefold.stores.local import bundle
 from latefold.stores.remote import rows
 from latefold.stores.remote.state import Ledger
@@ -44,7 +44,7 @@ def original(request, tmp_path_factory):
     with Index(folder, **KINDS[request.param]) as index:
         index.put(documents(range(60)))
         index.delete(["7"])
-        assert len(index.store.state.fit.parts) == 2
+        assert len(index.store.snapshot.trained.partitions) == 2
     return folder
 
 
@@ -106,8 +106,8 @@ def edit_manifest(folder, edit):
 def files(folder):
     """The fit, and the segment that has a deleted document."""
     with Index(folder) as index:
-        state = index.store.state
-        return folder / state.settings.fit, folder / state.segments[-1].segment.name
+        state = index.store.snapshot
+        return folder / state.settings.trained_file, folder / state.segments[-1].segment.name
 
 
 def test_a_truncated_or_missing_file_is_refused_on_opening(folder):
@@ -189,7 +189,7 @@ def test_parts_whose_encoders_differ_are_refused(folder):
     file, _ = files(folder)
     data = file.read_bytes()
     with Index(folder) as index:
-        settings = index.store.state.fit.parts[1].encoder.settings
+        settings = index.store.snapshot.trained.partitions[1].encoder.config
     changes = [{"planes": -settings.planes}, {"pooling": "mean"}, {"fill": None}, {"normalize": True}]
     for change in changes:
         rewrite(file, {f"1/{name}": array for name, array in replace(settings, **change).arrays().items()})
@@ -297,7 +297,7 @@ def test_a_changed_catalog_is_refused(folder, statement, message):
 
 def test_damage_is_never_copied_under_a_fresh_checksum(folder, tmp_path):
     with Index(folder) as index:
-        file = folder / index.store.state.segments[0].segment.name
+        file = folder / index.store.snapshot.segments[0].segment.name
     file.write_bytes(b"x" + file.read_bytes()[1:])
     with Index(folder) as index:
         for copy in (index.optimize, lambda: index.backup(tmp_path / "copy")):

@@ -5,7 +5,7 @@ import oracle
 import pytest
 
 from latefold import Index
-from latefold.kernels import cascade
+from latefold.search import cascade
 
 COUNT = 1500
 OLD, NEW = (oracle.cone(oracle.topical(seed, COUNT, 64, 32), seed) for seed in (1, 2))
@@ -40,7 +40,9 @@ def check(monkeypatch):
 
 
 def parts(index):
-    return len({part for live in index.store.state.segments for part in live.segment.parts[live.alive]})
+    return len(
+        {part for live in index.store.snapshot.segments for part in live.segment.partitions[live.alive]}
+    )
 
 
 def test_a_second_cone_gets_a_part_of_its_own(check, tmp_path):
@@ -88,7 +90,7 @@ def test_one_add_at_a_time(check):
                 check(index, age, most=1200)
     check(index, "old")
     check(index, "new")
-    assert parts(index) == 2 and len(index.store.state.segments) < 30
+    assert parts(index) == 2 and len(index.store.snapshot.segments) < 30
 
 
 @pytest.mark.parametrize("bits", [8, 4, 1])

@@ -173,7 +173,7 @@ def test_a_backup_holds_nothing_of_a_deleted_or_replaced_document(tmp_path, toke
 
     with Index(tmp_path / "index", token_bits=token_bits) as index:
         index.put([*(document(id, "kept") for id in IDS), document("gone4", "gone"), document("old", "gone")])
-        found = map(index.store.state.find, ["gone4", "old"])
+        found = map(index.store.snapshot.find, ["gone4", "old"])
         secrets = [
             b"gone",
             *(record.tobytes() for segment, rows in found for record in segment.records(rows)),

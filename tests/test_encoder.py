@@ -17,7 +17,7 @@ ENCODERS = {
 
 def encodings(encoder, reference, sets):
     for query, encode in [(False, encoder.documents), (True, encoder.queries)]:
-        yield encode(sets), np.array([reference(encoder.settings, tokens, query) for tokens in sets])
+        yield encode(sets), np.array([reference(encoder.config, tokens, query) for tokens in sets])
 
 
 @pytest.mark.parametrize("dim", WIDTHS)
@@ -28,7 +28,7 @@ def test_the_improved_construction(dim, centered):
     if centered:
         sets = oracle.cone(sets, 0)
         encoder = encoder.centered(sets)
-        assert_allclose(encoder.settings.center, np.concatenate(sets).mean(axis=0), atol=1e-5)
+        assert_allclose(encoder.config.center, np.concatenate(sets).mean(axis=0), atol=1e-5)
     for actual, expected in encodings(encoder, oracle.improved_encoding, sets):
         # The kernel may take either of two directions whose scores agree to 12 bits.
         same = np.isclose(actual, expected, atol=2e-3).reshape(-1, encoder.shape[2]).all(axis=1)
@@ -66,7 +66,7 @@ def test_the_default_is_no_larger_than_the_papers(dim):
 
 
 def test_projections_cancel_each_others_errors():
-    rows = Encoder(32, repetitions=4, block=16).settings.projection.reshape(-1, 32)
+    rows = Encoder(32, repetitions=4, block=16).config.projection.reshape(-1, 32)
     assert_allclose(rows.T @ rows / 4, np.eye(32), atol=1e-5)
 
 
@@ -84,7 +84,7 @@ def test_the_same_bits_in_any_batch_on_any_threads(kind):
 def test_saved_and_pickled_copies_encode_alike(kind, tmp_path):
     encoder, sets = ENCODERS[kind](), oracle.random_sets(0, LENGTHS, 24)
     encoder.save(tmp_path / "encoder")
-    assert_array_equal(np.load(tmp_path / "encoder", allow_pickle=False)["planes"], encoder.settings.planes)
+    assert_array_equal(np.load(tmp_path / "encoder", allow_pickle=False)["planes"], encoder.config.planes)
     for copy in (Encoder.load(tmp_path / "encoder"), pickle.loads(pickle.dumps(encoder))):
         assert_array_equal(copy.documents(sets), encoder.documents(sets))
         assert_array_equal(copy.queries(sets), encoder.queries(sets))
@@ -99,7 +99,7 @@ def test_a_truncated_file_is_named(tmp_path, kept):
 
 
 def test_the_seed_decides_the_matrices():
-    one, same, other = (Encoder(8, seed=seed).settings.planes for seed in (1, 1, 2))
+    one, same, other = (Encoder(8, seed=seed).config.planes for seed in (1, 1, 2))
     assert np.array_equal(one, same) and not np.array_equal(one, other)
 
 

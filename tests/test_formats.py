@@ -68,7 +68,7 @@ def test_a_released_format_opens_whole(stored, tmp_path):
             assert index.search(tokens(14), 1, text="word7", where={"number": {"$lt": 9}})[0].id == "é7"
         index.put([document(50)])
         if local:  # the first write brings every segment up to this format
-            assert not any(live.segment.is_outdated for live in index.store.state.segments)
+            assert not any(live.segment.is_outdated for live in index.store.snapshot.segments)
             index.check()
     with Index(folder if local else f"lancedb://{folder}", create=False) as index:
         assert index.info()["format"] == FORMAT and len(index) == 46

@@ -87,7 +87,7 @@ SAMPLES = {
     "queries.npz": (read_queries, npz(np.savez_compressed, q=TOKENS)),
     "encoder.npz": (
         Encoder.load,
-        npz(**Encoder.muvera(2, repetitions=1, bits=1, final_size=2).settings.arrays()),
+        npz(**Encoder.muvera(2, repetitions=1, bits=1, final_size=2).config.arrays()),
     ),
     "queries.jsonl": (read_queries, LINES),
     "qrels.tsv": (read_qrels, b"query-id\tcorpus-id\tscore\nq\ta\t1\nq\tb\t0\n"),

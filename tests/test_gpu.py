@@ -18,11 +18,11 @@ import torch
 from oracle import names, random_sets, topical
 
 from latefold import Document, Encoder, Index, Passage, chamfer, maxsim
-from latefold.codecs.encodings import EncodingCodec
-from latefold.codecs.tokens import TokenCodec
+from latefold.codecs.encoding_codec import EncodingCodec
+from latefold.codecs.token_codec import TokenCodec
 from latefold.gpu import device as devices
 from latefold.gpu import open_device
-from latefold.gpu.records import Records
+from latefold.gpu.device_records import Records
 from latefold.gpu.scan import Scanner
 
 DEVICE = os.environ.get("LATEFOLD_TEST_DEVICE", "cpu")
@@ -88,7 +88,7 @@ def test_kernel_scans_codes(kind, cramped):
     rng, device = np.random.default_rng(0), open_device(DEVICE)
     encodings, queries = (rng.standard_normal((count, 317), np.float32) for count in (300, 3))
     queries[0], queries[1, 20:200] = 0, 0
-    codec = EncodingCodec.fit(kind, encodings[:200])
+    codec = EncodingCodec.train(kind, encodings[:200])
     codes = decoded = codec.encode(encodings.copy())[0]
     if kind == "rabitq":
         decoded = np.where(encodings < codec.mean[:317], -1, 1)
@@ -147,7 +147,7 @@ def compile_kernel(capability, bits, dim=128):
 
 
 def variant(encoder, **changes):
-    return Encoder.from_settings(replace(encoder.settings, **changes))
+    return Encoder.from_config(replace(encoder.config, **changes))
 
 
 def paper(**options):
@@ -182,8 +182,8 @@ def test_encodings_are_the_oracles_in_any_chunks(cramped):
     sets = topical(0, 12, 24)
     ours = Encoder(24, repetitions=2, buckets=8, block=4, device=DEVICE).centered(tensors(sets))
     for encoder, encode in (ours, oracle.improved_encoding), (paper(device=DEVICE), oracle.paper_encoding):
-        close(encoder.documents(sets), [encode(encoder.settings, tokens) for tokens in sets], 1e-4)
-        close(encoder.queries(sets), [encode(encoder.settings, tokens, True) for tokens in sets], 1e-4)
+        close(encoder.documents(sets), [encode(encoder.config, tokens) for tokens in sets], 1e-4)
+        close(encoder.queries(sets), [encode(encoder.config, tokens, True) for tokens in sets], 1e-4)
 
 
 def test_any_tensors_stay_off_numpy(monkeypatch):
@@ -191,7 +191,7 @@ def test_any_tensors_stay_off_numpy(monkeypatch):
     documents[1][2] = 0
     expected, buffer = oracle.maxsim(query, documents), torch.empty(5, 16, device=DEVICE)
     (asked,), batch = tensors([query]), padded(documents)
-    monkeypatch.setattr("latefold.tokens._array", None)
+    monkeypatch.setattr("latefold.core.tokens._array", None)
     close(maxsim(asked, (buffer.copy_(tokens) for tokens in batch), device=DEVICE), expected)
     close(maxsim(asked.T.contiguous().T, batch.double().requires_grad_(), device=DEVICE), expected)
     close(maxsim(asked.half(), list(batch.bfloat16()), device=DEVICE), expected, 2e-2)
@@ -277,7 +277,7 @@ def test_search_is_the_cpu_paths_through_parts_passages_filters_and_deletes(tmp_
         index.search(queries[0])
         host.put([Document("crowd", [Passage(sets[0])] * 200), *documents[:3]])
         host.delete(names(600)[50::7])
-        assert len({live.part for live in index.store.state.segments}) > 1
+        assert len({live.partition for live in index.store.snapshot.segments}) > 1
         for options in {}, {"where": {"n": 2}}, {"subset": ["1", "50", "599"]}, {"subset": []}, {"k": 700}:
             exact = host.search_many(queries, recall=1, **options)
             for hits, expected in zip(index.search_many(queries, recall=1, **options), exact, strict=True):

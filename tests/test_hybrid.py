@@ -11,7 +11,7 @@ import pytest
 from latefold import Document, Index, Passage, Retriever
 from latefold.cli import main
 from latefold.stores.local import bundle
-from latefold.stores.local.hybrid import Bm25
+from latefold.stores.local.bm25 import Bm25
 from latefold.stores.protocol import Search
 
 WORDS = [

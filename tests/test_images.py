@@ -12,7 +12,7 @@ from test_retriever import edit, save_tiny
 
 from latefold import Retriever, models
 from latefold.cli import main
-from latefold.pooling import pool
+from latefold.ingest.pooling import pool
 from latefold.readers import images
 
 

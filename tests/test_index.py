@@ -5,7 +5,8 @@ import oracle
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from latefold import Document, Encoder, Index, Passage, batches
+from latefold import Document, Encoder, Index, Passage
+from latefold.core import batches
 from latefold.kernels.isa import ISA
 
 # The largest error of a stored token, as a share of its length, on tokens with no structure to exploit.
@@ -246,8 +247,8 @@ def test_a_given_encoder_is_never_refitted(tmp_path):
         with pytest.raises(ValueError, match="keeps the encoder"):
             index.refold(repetitions=2, buckets=8, block=4)
     with Index(tmp_path) as index:
-        assert index.store.state.fit.parts
-        for part in index.store.state.fit.parts:
+        assert index.store.snapshot.trained.partitions
+        for part in index.store.snapshot.trained.partitions:
             assert_array_equal(part.encoder.documents(QUERIES), encoder.documents(QUERIES))
             assert_array_equal(part.encoder.queries(QUERIES), encoder.queries(QUERIES))
     for options in ({"encoder": Encoder(32)}, {"token_bits": 4}, {"encoding": "float"}):

@@ -80,7 +80,7 @@ def record_loops():
 def assemble(name):
     isa.ISA = PATHS[name]
     bodies, _ = record_loops()
-    import latefold.kernels.cascade  # noqa: F401
+    import latefold.search.cascade  # noqa: F401
 
     module = ir.Module()
     for body in bodies:
@@ -231,7 +231,7 @@ def check_unpack(rng):
 
 def run_loops(name):
     bodies, emitted = record_loops()
-    import latefold.kernels.cascade  # noqa: F401
+    import latefold.search.cascade  # noqa: F401
 
     for check in (check_blocks, check_tiles, check_scan, check_unpack):
         check(np.random.default_rng(0))

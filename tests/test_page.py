@@ -10,7 +10,7 @@ from test_retriever import save_tiny
 from test_server import KEY, QUERY, fill, serving
 
 from latefold import Document, Passage, Retriever
-from latefold.previews import Preview
+from latefold.ingest.previews import Preview
 
 MARKUP = '<script>window.ran = 1</script> <img src=x onerror="window.ran = 1">'
 TEXTS = {

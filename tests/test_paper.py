@@ -84,7 +84,7 @@ def test_every_projection_keeps_the_product_on_average(options):
 
 def test_each_projection_has_the_entries_of_its_name():
     sign, gaussian, sketch = (
-        Encoder.muvera(64, projection=kind).settings.projection for kind in ("sign", "gaussian", "sketch")
+        Encoder.muvera(64, projection=kind).config.projection for kind in ("sign", "gaussian", "sketch")
     )
     assert set(sign.flat) == {-0.25, 0.25}
     assert np.mean((4 * gaussian) ** 4) == pytest.approx(3, rel=0.1)

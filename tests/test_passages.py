@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from latefold.passages import is_blank, split
+from latefold.core.text import is_blank
+from latefold.ingest.splitting import split
 
 
 def window(room):

@@ -14,8 +14,9 @@ import pytest
 from numba.core.compiler_lock import global_compiler_lock
 from test_durability import FORK, QUERY, commit, forked, succeeded, version, watch
 
-from latefold import Document, Index, Passage, batches
-from latefold.stores.local import connection, upkeep
+from latefold import Document, Index, Passage
+from latefold.core import batches
+from latefold.stores.local import connection, maintenance
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
@@ -209,13 +210,13 @@ def test_many_segments_take_few_descriptors_and_are_unmapped_when_replaced(tmp_p
         )
 
     with monkeypatch.context() as patch:
-        patch.setattr(upkeep, "is_due", lambda _: False)
+        patch.setattr(maintenance, "is_due", lambda _: False)
         before = len(os.listdir("/proc/self/fd"))
         with Index(tmp_path) as writer:
             for number in range(30):
                 writer.add([str(number)], [np.eye(16)])
             with Index(tmp_path) as index:
-                assert len(index.search(QUERY, 99)) == len(index.store.state.segments) == 30
+                assert len(index.search(QUERY, 99)) == len(index.store.snapshot.segments) == 30
                 assert len(os.listdir("/proc/self/fd")) <= before + 8
     with Index(tmp_path) as index:
         index.optimize()

@@ -132,8 +132,8 @@ def test_a_database_finds_an_outlier_that_another_handle_has_just_added(tmp_path
 def test_each_passage_is_encoded_for_its_own_centre():
     documents, _ = hard.regions(oracle.topical(1, 800), [], np.random.default_rng(0), count=2)
     with indexed(documents) as index:
-        state = index.store.state
+        state = index.store.snapshot
         for live in state.segments:
             means = np.array([tokens.mean(axis=0) for tokens in state.decode(live.segment, range(live.rows))])
-            assert set(live.segment.parts) == {0, 1}
-            assert (live.segment.parts == (means @ state.fit.centers.T).argmax(axis=1)).all()
+            assert set(live.segment.partitions) == {0, 1}
+            assert (live.segment.partitions == (means @ state.trained.centers.T).argmax(axis=1)).all()

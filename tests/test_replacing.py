@@ -186,7 +186,7 @@ def test_a_swap_at_any_moment_of_a_write_harms_neither_index(tmp_path, swap):
                 break
             assert found(index) == held(path) >= set(OLD)
             written = "more" in index
-            assert set(index.store.state.files()) == {file.name for file in path.glob("*.latefold")}
+            assert set(index.store.snapshot.files()) == {file.name for file in path.glob("*.latefold")}
         assert not (failed and written)
         if swap is move:
             assert held(path.with_name("aside")) == {*OLD, *([] if failed or written else ["more"])}
@@ -199,7 +199,7 @@ def test_a_write_removes_no_file_of_another_index(index, path):
     others = {shutil.copy(file, path) for file in build(path.with_name("new"), NEW).glob("*.latefold")}
     index.optimize()
     assert set(map(str, path.glob("*.latefold"))) == others | {
-        str(path / n) for n in index.store.state.files()
+        str(path / n) for n in index.store.snapshot.files()
     }
 
 
@@ -211,4 +211,4 @@ def test_a_copy_clears_away_the_files_that_it_came_with(path, monkeypatch):
         index.optimize()
     with Index(path) as index:
         index.delete(["unknown"])
-        assert {file.name for file in path.glob("*.latefold")} == set(index.store.state.files())
+        assert {file.name for file in path.glob("*.latefold")} == set(index.store.snapshot.files())

@@ -132,7 +132,7 @@ def test_bad_input_changes_nothing(retriever, ids, texts, message):
 
 
 def test_generators_stream_through_many_buffers(tiny, monkeypatch):
-    monkeypatch.setattr("latefold.intake._BUFFER", 500)
+    monkeypatch.setattr("latefold.ingest.intake._BUFFER", 500)
     texts = {f"d{n}": f"{letter} " * (20 * n + 1) for n, letter in enumerate(string.ascii_lowercase)}
     done = []
     with Retriever(model=tiny) as retriever:

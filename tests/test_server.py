@@ -14,8 +14,8 @@ from test_retriever import TEXTS, save_tiny
 
 from latefold import Index, Retriever
 from latefold.cli import main
-from latefold.previews import Preview
-from latefold.records import Document, Passage
+from latefold.core.documents import Document, Passage
+from latefold.ingest.previews import Preview
 from latefold.server import create_app, listen, listening, schemas, url, wire
 
 KEY = "correct-horse-battery"

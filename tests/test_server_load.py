@@ -19,7 +19,7 @@ from test_retriever import save_tiny
 from test_server import DOCUMENTS, GOOD, QUERY, fill, serving
 
 from latefold import Index, Retriever
-from latefold.records import Document, Passage
+from latefold.core.documents import Document, Passage
 from latefold.server import admission, listening, spool, wire
 
 LARGE = {"queries": [QUERY] * 64, "k": 40}  # with `wordy`, 50 MB: more than sockets buffer

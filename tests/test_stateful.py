@@ -9,7 +9,8 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
-from latefold import Document, Index, Passage, filters
+from latefold import Document, Index, Passage
+from latefold.core import filters
 
 QUICK = settings(
     phases=[Phase.generate],

@@ -7,7 +7,7 @@ import faiss
 import numpy as np
 
 from latefold import Encoder
-from latefold.codecs.encodings import EncodingCodec
+from latefold.codecs.encoding_codec import EncodingCodec
 
 from ..datasets import Collection
 from ..measure import candidates_needed
@@ -58,7 +58,7 @@ def candidates(data: Collection) -> Iterator[list[object]]:
 def _restored(kind: str, encodings: np.ndarray) -> np.ndarray:
     """The encodings that a scan of their codes sees, up to a constant."""
     sample = encodings[:: -(-len(encodings) // EncodingCodec.sample_size(kind))]
-    codec = EncodingCodec.fit(kind, sample)
+    codec = EncodingCodec.train(kind, sample)
     codes, factors = codec.encode(encodings.copy())
     if kind == "pq":
         return codec.book[np.arange(codec.columns), :, codes].reshape(len(codes), -1)
@@ -85,7 +85,7 @@ def length(data: Collection) -> Iterator[list[object]]:
     short, long = np.quantile(lengths[wanted], [1 / 3, 2 / 3])
     for name, base in _encoders(data).items():
         for pooling in ("mean", "unit"):
-            encoder = Encoder.from_settings(replace(base.settings, pooling=pooling))
+            encoder = Encoder.from_config(replace(base.config, pooling=pooling))
             listed = _top(encoder.queries(data.queries) @ encoder.documents(data.documents).T, SHORTLIST)
             lean = lengths[listed].mean() / lengths[_top(data.exact_scores, SHORTLIST)].mean() - 1
             held = (listed[wanted & third].mean() for third in (lengths <= short, lengths >= long))

@@ -9,7 +9,7 @@ from fastembed.postprocess import Muvera
 from pybase64 import b64decode, b64encode
 from pymilvus import CollectionSchema, DataType, FieldSchema, MilvusClient
 
-from latefold.batches import runs
+from latefold.core.batches import batched
 from latefold.stores.remote.limits import cut
 from latefold.stores.remote.milvus.link import MAX_VARCHAR, Link
 from latefold.stores.remote.urls import Url
@@ -36,7 +36,7 @@ class Usual:
             ]
             ask("create_collection", name, schema=CollectionSchema(fields))
         if not ask("list_indexes", name):  # made last, so it shows that the build finished
-            for run in runs(range(len(data.ids)), 64):
+            for run in batched(range(len(data.ids)), 64):
                 ask("upsert", name, [self._entity(number) for number in run])
             ask("flush", name)
             index = MilvusClient.prepare_index_params()

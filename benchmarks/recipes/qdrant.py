@@ -9,7 +9,7 @@ from fastembed.postprocess import Muvera
 from pybase64 import b64decode, b64encode
 from qdrant_client import models
 
-from latefold.batches import runs
+from latefold.core.batches import batched
 from latefold.stores.remote.qdrant.link import Link
 from latefold.stores.remote.urls import Url
 
@@ -30,7 +30,7 @@ class Usual:
             if not client.collection_exists(name):
                 vectors = models.VectorParams(size=self.muvera.embedding_size, distance=models.Distance.DOT)
                 client.create_collection(name, vectors)
-            for run in runs(range(client.count(name).count, len(data.ids)), 32):
+            for run in batched(range(client.count(name).count, len(data.ids)), 32):
                 client.upsert(name, [self._point(number) for number in run])
 
     def _point(self, number: int) -> models.PointStruct:

@@ -3,15 +3,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .records import Document, Hit, Match, Passage
+from .core.documents import Document, Hit, Match, Passage
 
 if TYPE_CHECKING:
+    from .core.errors import DamagedIndexError
     from .encoder import Encoder
     from .evaluation import evaluate, tune
     from .index import Index
     from .retriever import Retriever
     from .scoring import chamfer, maxsim, rerank
-    from .stores.protocol import DamagedIndexError
 
 __version__ = "0.1.0"
 __all__ = [
@@ -31,9 +31,9 @@ __all__ = [
 ]
 
 # Loaded on first use, so that `latefold --help` does not wait for Numba.
-_HOMES = {
+_MODULES = {
     "Encoder": "encoder",
-    "DamagedIndexError": "stores.protocol",
+    "DamagedIndexError": "core.errors",
     "Index": "index",
     "Retriever": "retriever",
     "chamfer": "scoring",
@@ -45,9 +45,9 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'latefold' has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f".{_HOMES[name]}", __name__), name)
+    globals()[name] = getattr(import_module(f".{_MODULES[name]}", __name__), name)
     return globals()[name]
 
 

@@ -15,11 +15,11 @@ from types import ModuleType
 from typing import Any
 
 from . import readers
-from .extras import require
-from .file_keys import with_user_keys
-from .passages import is_blank
+from .core.extras import require
+from .core.text import is_blank
+from .ingest.file_keys import with_user_keys
 from .retriever import Retriever
-from .stores import scheme
+from .stores import capabilities
 
 _BATCH = 64  # documents to a write: all that a lost worker costs
 _PAUSES = (1, 5, 25)  # seconds before each new try, while the database is down
@@ -62,9 +62,7 @@ def connect(address: str) -> Iterator[None]:
 
 def check_shared(url: object) -> None:
     """Refuse an index that several machines cannot write to."""
-    name, place = scheme(url), str(url).partition("://")[2]
-    embedded = name in ("qdrant", "milvus") and place.startswith("/")
-    if name is None or embedded or (name == "lancedb" and not place.startswith("/")):
+    if not capabilities(url).cluster:
         raise ValueError(
             "a cluster needs an index that every node can write to: give a database server's URL, or "
             "lancedb:// and an absolute path that all the nodes share"

@@ -5,21 +5,20 @@ from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from typing import Any, Self
 
-from . import filters
-from .arguments import check_count, check_recall
-from .batches import Batch, batches, check_id, id_list, runs
-from .codecs.encodings import KINDS
-from .codecs.tokens import TOKEN_BITS
+from .codecs.encoding_codec import KINDS
+from .codecs.token_codec import TOKEN_BITS
+from .core import filters
+from .core.arguments import check_count, check_recall
+from .core.batches import Batch, batched, batches, check_id, id_list
+from .core.documents import Document, Hit, Match, Metadata, Passage
+from .core.metadata import plain
+from .core.tokens import TokenSets, token_sets, zip_columns
 from .encoder import Encoder
-from .gpu import device_door, open_device
+from .gpu import device_validator, open_device
 from .kernels.isa import ISA
-from .metadata import plain
-from .records import Document, Hit, Match, Metadata, Passage
 from .scoring import align, maxsim
-from .stores import open_store
-from .stores.local import LocalStore
+from .stores import capabilities, open_store
 from .stores.protocol import CLOSED, Options, Search, Store
-from .tokens import TokenSets, aligned, token_sets
 
 Where = dict[str, Any] | None
 LOOKUP = 256  # ids in one request to the store
@@ -58,10 +57,11 @@ class Index:
         if location == "":
             raise ValueError("the location is empty: give a folder, or None for an index in memory")
         threads = None if threads is None else check_count("threads", threads)
-        if device is not None and "://" in str(location):
+        self.capabilities = capabilities(location)
+        if device is not None and not self.capabilities.device:
             raise ValueError("an index in a database is searched there: leave device out, or give a folder")
         self._device = None if device is None else open_device(device)
-        self._door: Callable[..., Any] = device_door(self._device) if self._device else token_sets
+        self._validate: Callable[..., Any] = device_validator(self._device) if self._device else token_sets
         options = Options(token_bits and int(token_bits), encoding, encoder, threads, create, self._device)
         self._open: Store | None = open_store(location, options)
 
@@ -71,6 +71,11 @@ class Index:
             raise ValueError(CLOSED)
         return store
 
+    @property
+    def dim(self) -> int | None:
+        """The width of its vectors, or None until it has one."""
+        return self.store.dim
+
     def add(
         self,
         ids: Iterable[str],
@@ -79,7 +84,7 @@ class Index:
         metadata: Iterable[Metadata | None] | None = None,
     ) -> None:
         """Add or replace (tokens, dim) arrays. Durable on return; generators are streamed."""
-        rows = aligned(ids, documents=documents, metadata=metadata)
+        rows = zip_columns(ids, documents=documents, metadata=metadata)
         self.put(Document(id, [Passage(vectors)], entry) for id, vectors, entry in rows)
 
     def put(self, documents: Iterable[Document]) -> int:
@@ -110,7 +115,7 @@ class Index:
 
     def get_many(self, ids: Iterable[str], *, vectors: bool = True) -> Iterator[Document | None]:
         """`get` for each id, in order. Several are read at once, which saves round trips to a database."""
-        some = runs(id_list(ids, "ids"), 8 if vectors else LOOKUP)  # a long document's tokens are large
+        some = batched(id_list(ids, "ids"), 8 if vectors else LOOKUP)  # a long document's tokens are large
         return (document for run in some for document in self.store.get(run, vectors))
 
     def ids(self, *, where: Where = None) -> list[str]:
@@ -134,8 +139,8 @@ class Index:
         back if k match. With the query's `text` the search is hybrid: MaxSim and BM25, fused by rank.
         """
         search = _search(k, recall, where, subset, candidates)
-        search.texts = None if text is None else _texts([text], 1)
-        return self.store.search(self._door([query], "the query", names=[None]), search)[0]
+        search.texts = None if text is None else self._texts([text], 1)
+        return self.store.search(self._validate([query], "the query", names=[None]), search)[0]
 
     def search_many(
         self,
@@ -150,8 +155,8 @@ class Index:
     ) -> list[list[Hit]]:
         """`search` for each query, over the index's threads."""
         search = _search(k, recall, where, subset, candidates)
-        checked = self._queries(self._door, queries, None)
-        search.texts = None if texts is None else _texts(texts, len(checked))
+        checked = self._queries(self._validate, queries, None)
+        search.texts = None if texts is None else self._texts(texts, len(checked))
         return self.store.search(checked, search) if len(checked) else []
 
     def explain(self, query: Any, id: str, *, passage: int | None = None) -> list[Match]:
@@ -167,9 +172,21 @@ class Index:
         return align(tokens, sets[maxsim(tokens, sets).argmax()])
 
     def _queries(
-        self, door: Callable[..., Any], queries: Iterable[Any], names: list[None] | None
+        self, validate: Callable[..., Any], queries: Iterable[Any], names: list[None] | None
     ) -> TokenSets:
-        return door(queries, "the query", dim=self.store.dim, holder="this index holds", names=names)
+        return validate(queries, "the query", dim=self.store.dim, holder="this index holds", names=names)
+
+    def _texts(self, texts: Iterable[str], count: int) -> list[str]:
+        if not self.capabilities.hybrid:
+            raise ValueError(
+                "an index in a database has no hybrid search: search without it, or use a folder"
+            )
+        if isinstance(texts, str) or len(listed := list(texts)) != count:
+            raise ValueError(f"texts must be a list with one string for each of the {count} queries")
+        for text in listed:
+            if not isinstance(text, str):
+                raise ValueError(f"a query's text is of type {type(text).__name__}: give a string")
+        return listed
 
     def optimize(self) -> None:
         """Compact and refit now. Never needed for correctness."""
@@ -183,16 +200,16 @@ class Index:
 
     def check(self) -> None:
         """Verify everything stored against its checksums, and raise DamagedIndexError naming a bad file."""
-        self._local("checked").check()
+        self._safeguarded("checked").check()
 
     def backup(self, folder: str | os.PathLike[str]) -> None:
         """Copy the latest commit to a new folder, verifying it on the way. Writers need not stop."""
-        self._local("backed up").backup(folder)
+        self._safeguarded("backed up").backup(folder)
 
-    def _local(self, verb: str) -> LocalStore:
-        if not isinstance(store := self.store, LocalStore):
+    def _safeguarded(self, verb: str) -> Store:
+        if not self.capabilities.backup:
             raise ValueError(f"an index in a database is {verb} with that database's own tools")
-        return store
+        return self.store
 
     @property
     def model(self) -> dict[str, Any] | None:
@@ -235,15 +252,6 @@ class Index:
 
 def _filter(where: Where) -> filters.Filter | None:
     return None if where is None else filters.parse(where)
-
-
-def _texts(texts: Iterable[str], count: int) -> list[str]:
-    if isinstance(texts, str) or len(listed := list(texts)) != count:
-        raise ValueError(f"texts must be a list with one string for each of the {count} queries")
-    for text in listed:
-        if not isinstance(text, str):
-            raise ValueError(f"a query's text is of type {type(text).__name__}: give a string")
-    return listed
 
 
 def _search(

@@ -10,17 +10,18 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from . import intake, models, pooling
-from .arguments import check_count
-from .binding import Binding
-from .file_keys import with_user_keys
+from . import models
+from .core.arguments import check_count
+from .core.documents import Document, Hit, Metadata
+from .core.text import check_text
+from .core.tokens import zip_columns
 from .index import Index
+from .ingest import intake, pooling
+from .ingest.file_keys import with_user_keys
+from .ingest.previews import Preview
 from .models import vocabulary
-from .passages import check_text
-from .previews import Preview
+from .models.binding import Binding
 from .readers import images, locate
-from .records import Document, Hit, Metadata
-from .tokens import aligned
 
 _FUSED = 100  # a hybrid search ranks at least this many documents by MaxSim
 
@@ -88,7 +89,7 @@ class Retriever:
         `progress` is called with the number of characters dealt with since its last call. `notify` is
         given a notice if the model cannot read some documents; by default, the first notice is logged.
         """
-        rows = intake.changed_texts(self.index, aligned(ids, texts=texts, metadata=metadata), progress)
+        rows = intake.changed_texts(self.index, zip_columns(ids, texts=texts, metadata=metadata), progress)
         if (first := next(rows, None)) is None:
             return 0
         model = models.for_text(self.load_model())
@@ -123,7 +124,7 @@ class Retriever:
 
         `progress` is called with the number of pages dealt with since its last call.
         """
-        given = aligned(ids, pages=pages, texts=texts, metadata=metadata)
+        given = zip_columns(ids, pages=pages, texts=texts, metadata=metadata)
         rows = intake.changed_pages(self.index, given, progress)
         if (first := next(rows, None)) is None:
             return 0

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from .arguments import check_count
+from .core.arguments import check_count
+from .core.documents import Match
+from .core.tokens import MAX_VALUE, cleaned, gathered, token_sets
 from .gpu import open_device
 from .kernels import sets
-from .kernels.jit import spread
+from .kernels.jit import parallel_for
 from .kernels.tiles import pack_floats
-from .records import Match
-from .tokens import MAX_VALUE, cleaned, gathered, token_sets
 
 
 def _query(query: Any) -> np.ndarray:
@@ -20,9 +20,9 @@ def _query(query: Any) -> np.ndarray:
 
 def _on_device(name: Any, query: Any, documents: Iterable[Any], *, mean: bool) -> Any:
     device = open_device(name)
-    from .gpu import records
+    from .gpu import device_records
 
-    return records.maxsim(device, query, documents, mean=mean)
+    return device_records.maxsim(device, query, documents, mean=mean)
 
 
 def maxsim(query: Any, documents: Iterable[Any], *, threads: int | None = None, device: Any = None) -> Any:
@@ -39,10 +39,10 @@ def maxsim(query: Any, documents: Iterable[Any], *, threads: int | None = None, 
     def score(part: slice) -> None:
         sets.maxsim(packed, given.addresses[part], given.lengths[part], given.dim, MAX_VALUE, scores[part])
 
-    spread(score, len(given), threads, grain=64)
+    parallel_for(score, len(given), threads, grain=64)
     if np.isnan(scores).any():  # bad input, or padding between tokens
         cleaned(given, "the document")
-        spread(score, len(given), threads, grain=64)
+        parallel_for(score, len(given), threads, grain=64)
     return scores
 
 

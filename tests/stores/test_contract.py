@@ -8,7 +8,8 @@ import oracle
 import pytest
 
 import latefold
-from latefold import Document, Index, Passage, batches
+from latefold import Document, Index, Passage
+from latefold.core import batches
 from latefold.stores.remote import generation, terms
 
 ODD = [
@@ -328,9 +329,11 @@ def test_a_large_add_to_a_small_index_is_written_once_and_indexed_after(url, mon
         driver = index.store.driver
         write, tidy = driver.write, driver.tidy
         monkeypatch.setattr(driver, "write", lambda *given: steps.append(len(given[1])) or write(*given))
-        monkeypatch.setattr(driver, "tidy", lambda *given, **how: steps.append("tidy") or tidy(*given, **how))
+        monkeypatch.setattr(
+            driver, "compact", lambda *given, **how: steps.append("compact") or tidy(*given, **how)
+        )
         index.add(oracle.names(220)[20:], sets[20:])
-        assert steps == [20, 200, "tidy"] and len(index) == 220
+        assert steps == [20, 200, "compact"] and len(index) == 220
         assert sorted(index.ids(where={"old": True})) == sorted(oracle.names(20))
         found = index.search_many([sets[3], sets[103]], 1, candidates=20)
         assert [hits[0].id for hits in found] == ["3", "103"]

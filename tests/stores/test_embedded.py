@@ -86,7 +86,7 @@ def check_filters(url):
         driver.write(A, [row(n, vectors[n], terms[n]) for n in range(60)], [])
         for trial in range(24):
             if trial == 12:
-                driver.tidy(A, everything=True)
+                driver.compact(A, everything=True)
             where, mask = draw(trial % 4)
             assert driver.count(A, where) == mask.sum()
             for fields in ([], ["label"]):
@@ -104,14 +104,14 @@ def test_large_blobs_survive_a_reopening_and_go_with_their_generation(url):
         driver.create(A, 4, blob)
         driver.write(A, [row(1, [1, 0, 0, 0], record=blob)], [])
     with connect(url) as driver:
-        assert driver.generations() == [A] and driver.fit(A) == blob
+        assert driver.generations() == [A] and driver.trained(A) == blob
         assert driver.fetch(A, [f"{1:032x}", f"{2:032x}"], ["text", "record"]) == [(f"{1:032x}", [b"", blob])]
         assert driver.size(A) > len(blob)
         driver.drop(A)
         driver.drop(A)
         assert driver.generations() == []
         for call in (
-            lambda: driver.fit(A),
+            lambda: driver.trained(A),
             lambda: driver.count(A, None),
             lambda: driver.write(A, [], [A * 4]),
         ):

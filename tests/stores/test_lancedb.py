@@ -50,7 +50,7 @@ def table(driver, tmp_path):
 
 def add(driver, some, remove=()):
     driver.write(NAME, some, [row.key for row in remove])
-    driver.tidy(NAME, everything=False)
+    driver.compact(NAME, everything=False)
 
 
 def test_upkeep_follows_single_adds_and_seldom_rewrites_a_row(driver, table, tmp_path):
@@ -136,7 +136,7 @@ def test_a_scan_outlives_a_compaction(driver, tmp_path, monkeypatch):
         driver.write(NAME, rows(range(start, start + 100)), [])
     scan = driver.scan(NAME, None, ["label"])
     first = next(scan)
-    connect(tmp_path).tidy(NAME, everything=True)
+    connect(tmp_path).compact(NAME, everything=True)
     assert sorted(int(label) for _, (label,) in [first, *scan]) == list(range(300))
     connect(tmp_path).drop(NAME)
     with pytest.raises(Gone):
@@ -191,7 +191,7 @@ def test_a_power_cut_in_a_commit_leaves_it_whole_or_absent(tmp_path, monkeypatch
     assert driver.state() == ((2, "second") if kept else (1, "first"))
     driver.create(NAME, 64, b"fit")
     driver.write(NAME, every[:300], [])
-    cut(lambda driver: driver.tidy(NAME, everything=True))
+    cut(lambda driver: driver.compact(NAME, everything=True))
     driver = cut(lambda driver: driver.write(NAME, every[300:305], [every[0].key]))
     add(driver, every[305:])
     labels = sorted(int(label) for _, (label,) in connect(tmp_path).scan(NAME, None, ["label"]))

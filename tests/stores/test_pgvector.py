@@ -114,7 +114,9 @@ def test_only_roles_that_were_given_access_have_it(supabase, monkeypatch):
             "GRANT SELECT, INSERT, UPDATE, DELETE ON latefold TO service_role",
         )
         monkeypatch.setattr(  # in the middle of the refit
-            index.store.driver, "tidy", lambda *given, **how: (connection.execute(grant), tidy(*given, **how))
+            index.store.driver,
+            "compact",
+            lambda *given, **how: (connection.execute(grant), tidy(*given, **how)),
         )
         before = tables(connection)
         index.optimize()

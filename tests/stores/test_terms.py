@@ -6,7 +6,7 @@ import oracle
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from latefold import filters
+from latefold.core import filters
 from latefold.stores.remote import terms
 from latefold.stores.remote.driver import Has
 

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from .. import readers
-from ..file_keys import with_user_keys
+from ..ingest.file_keys import with_user_keys
 from . import options, pages, precomputed, terminal
 from .survey import Survey, list_files, missing, refuse_overwrites
 from .terminal import count, short
@@ -61,11 +61,11 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _add(retriever: "Retriever", survey: Survey, progress: Progress) -> int:
-    from ..intake import batched
+    from ..ingest.intake import batched_by_size
 
     if survey.pages:
         return pages.add(retriever, survey.records(), progress)
-    read = batched(survey.records(), COMMIT)
+    read = batched_by_size(survey.records(), COMMIT)
     batches = (zip(*with_user_keys(retriever.index, batch), strict=True) for batch in read)
     return sum(
         retriever.add(ids, texts, metadata=fields, progress=progress) for ids, texts, fields in batches
@@ -83,7 +83,7 @@ def _add_on_ray(args: argparse.Namespace, _: "Retriever", survey: Survey, progre
 
 
 def _run(args: argparse.Namespace, add: Callable[["Retriever", Survey, Progress], int]) -> int:
-    from ..intake import changed_documents
+    from ..ingest.intake import changed_documents
     from ..retriever import Retriever
 
     roots = [readers.locate(path) for path in args.paths]

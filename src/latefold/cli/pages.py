@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from ..file_keys import with_user_keys
+from ..ingest.file_keys import with_user_keys
 from ..readers import Record, images
 
 if TYPE_CHECKING:
@@ -32,10 +32,10 @@ def wanted(args: argparse.Namespace) -> bool:
 
 
 def add(retriever: "Retriever", records: Iterator[Record], progress: Callable[[int], None]) -> int:
-    from ..batches import runs
+    from ..core.batches import batched
 
     count = 0
-    for batch in runs(records, COMMIT):
+    for batch in batched(records, COMMIT):
         ids, texts, fields = zip(*with_user_keys(retriever.index, batch), strict=True)
         pages = map(images.draw, batch)
         count += retriever.add_pages(ids, pages, texts=texts, metadata=fields, progress=progress)

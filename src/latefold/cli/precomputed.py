@@ -43,10 +43,10 @@ def admit(retriever: "Retriever", widths: dict[Path, int], *, model: str | None,
             f"{short(str(first))} holds vectors, which mean nothing beside another model's; nothing was "
             "indexed. Give --model if this index's model made them, or else give them an index of their own"
         )
-    if index.store.dim is not None:
-        if model is not None and dim != index.store.dim:
-            raise ValueError(f"{holder} vectors of width {dim}, but this index holds width {index.store.dim}")
-        dim, holder = index.store.dim, "this index holds"
+    if index.dim is not None:
+        if model is not None and dim != index.dim:
+            raise ValueError(f"{holder} vectors of width {dim}, but this index holds width {index.dim}")
+        dim, holder = index.dim, "this index holds"
     for path, width in widths.items():
         if width != dim:
             raise ValueError(

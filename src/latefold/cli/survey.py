@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .. import readers
-from ..passages import is_blank
+from ..core.documents import Document, Metadata
+from ..core.text import is_blank
 from ..readers import images, vectors
-from ..records import Document, Metadata
 from . import options, precomputed, terminal
 from .terminal import count, short
 
@@ -89,7 +89,7 @@ class Survey:
 
 def _checked(path: Path, documents: Iterator[tuple[str, int, Metadata]]) -> dict[str, int]:
     """Sizes by id, having refused now what the index would refuse halfway through the run."""
-    from ..batches import check_id, metadata_json
+    from ..core.batches import check_id, metadata_json
 
     sizes: dict[str, int] = {}
     for id, size, metadata in documents:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from ..extras import require
+from ..core.extras import require
 from . import measuring, terminal
 
 _AXES = ("repetitions", "buckets", "block")

@@ -8,9 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..codecs.encoder_config import EncoderConfig, check_bits, check_size
+from ..core.tokens import TokenSets, token_sets
 from ..encoder import Encoder
-from ..encoder.settings import Settings, check_bits, check_size
-from ..tokens import TokenSets, token_sets
 from .rows import every_row
 
 __all__ = ["Muvera", "SimHashProjection"]
@@ -50,14 +50,14 @@ class Muvera:
         rng = np.random.Generator(np.random.PCG64(random_seed))
         self.simhash_projections = [SimHashProjection(k_sim, dim, rng) for _ in range(r_reps)]
         self.dim_reduction_projections = signs = 2 * rng.integers(2, size=(r_reps, dim, dim_proj)) - 1
-        settings = Settings(
+        settings = EncoderConfig(
             planes=np.stack([each.simhash_vectors.T for each in self.simhash_projections]),
             projection=None if dim_proj == dim else signs.transpose(0, 2, 1) / np.sqrt(dim_proj),
             fill="lowest-bucket",
             center=center,
             query_center=center,
         )
-        self.encoder, self.center = Encoder.from_settings(settings), settings.center
+        self.encoder, self.center = Encoder.from_config(settings), settings.center
 
     @classmethod
     def from_multivector_model(
@@ -114,7 +114,7 @@ class Muvera:
 
     @cached_property
     def _unfilled(self) -> Encoder:
-        return Encoder.from_settings(replace(self.encoder.settings, fill=None))
+        return Encoder.from_config(replace(self.encoder.config, fill=None))
 
     def to_dict(self) -> dict[str, Any]:
         """The settings as JSON types, which fastembed's `from_dict` reads too."""

@@ -6,9 +6,9 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from ..batches import id_list
-from ..extras import require
-from ..passages import is_blank
+from ..core.batches import id_list
+from ..core.extras import require
+from ..core.text import is_blank
 from ..retriever import Retriever
 
 require("langchain_core", extra="langchain")

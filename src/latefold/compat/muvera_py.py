@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from .. import models
+from ..codecs.encoder_config import EncoderConfig, check_bits, check_size
+from ..core.tokens import TokenSets
 from ..encoder import Encoder
-from ..encoder.settings import Settings, check_bits, check_size
 from ..scoring import maxsim
-from ..tokens import TokenSets
 from .rows import every_row
 
 __all__ = [
@@ -84,7 +84,7 @@ def _encoder(
         targets, signs = _hashed(seed, repetitions * (block or dim) << bits, final_size)
         sketch = 2 * targets + (signs < 0)
     codes = np.arange(1 << bits)
-    settings = Settings(
+    settings = EncoderConfig(
         planes=planes[:, ::-1],  # plane 0 is a code's top bit
         projection=projection,
         fill="first-token" if fill else None,
@@ -92,7 +92,7 @@ def _encoder(
         sketch=sketch,
         final_size=final_size and int(final_size),
     )
-    return Encoder.from_settings(settings)
+    return Encoder.from_config(settings)
 
 
 def _hashed(seed: int, count: int, width: int) -> tuple[np.ndarray, np.ndarray]:

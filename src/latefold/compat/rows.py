@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..tokens import token_sets
+from ..core.tokens import token_sets
 
 
 def every_row(vectors: Any, name: str, dim: int) -> np.ndarray:

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from .settings import MAX_SIZE, Settings, check_bits, check_polytope, check_size
+from ..codecs.encoder_config import MAX_SIZE, EncoderConfig, check_bits, check_polytope, check_size
 
 DEFAULT_SIZE = 10_240
 
 
 def improved(
     dim: int, size: int | None, repetitions: int | None, buckets: int | None, block: int | None, seed: int
-) -> Settings:
+) -> EncoderConfig:
     """Cross-polytope buckets of unit length, filled at half weight, under orthogonal projections."""
     if size is not None and repetitions is not None:
         raise ValueError("size and repetitions set the same thing: give one of them")
@@ -25,7 +25,7 @@ def improved(
     repetitions = size // max(1, buckets * block) if repetitions is None else repetitions
     check_size(dim, repetitions, buckets, block)
     rng = np.random.default_rng(seed)
-    return Settings(
+    return EncoderConfig(
         planes=_orthogonal(rng, repetitions, buckets // 2, dim),
         projection=_orthogonal(rng, repetitions, block, dim) * np.sqrt(dim / block),
         partition="polytope",
@@ -34,11 +34,11 @@ def improved(
     )
 
 
-def is_improved(settings: Settings) -> bool:
+def is_improved(config: EncoderConfig) -> bool:
     """Whether `improved` could have made these settings, before any centring."""
-    kind = settings.partition, settings.pooling, settings.fill, settings.normalize
-    plain = settings.slots is None and settings.sketch is None and settings.query_center is None
-    return kind == ("polytope", "unit", "best-token", False) and plain and settings.projection is not None
+    kind = config.partition, config.pooling, config.fill, config.normalize
+    plain = config.slots is None and config.sketch is None and config.query_center is None
+    return kind == ("polytope", "unit", "best-token", False) and plain and config.projection is not None
 
 
 def _orthogonal(rng: np.random.Generator, groups: int, rows: int, dim: int) -> np.ndarray:
@@ -60,7 +60,7 @@ def paper(
     final_size: int | None,
     normalize: bool,
     seed: int,
-) -> Settings:
+) -> EncoderConfig:
     """SimHash buckets that hold means, filled from the nearest bucket, under independent projections."""
     if planes is not None:
         planes = np.asarray(planes, np.float32)
@@ -79,7 +79,7 @@ def paper(
     check_size(dim, repetitions, 1 << bits, block)
     rng = np.random.default_rng(seed)
     drawn = rng.standard_normal((repetitions, bits, dim))
-    return Settings(
+    return EncoderConfig(
         planes=drawn if planes is None else planes,
         projection=None if block == dim else _PROJECTIONS[projection](rng, (repetitions, block, dim)),
         fill="first-token" if fill else None,

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from ..codecs.encoder_config import EncoderConfig
+from ..core.npz import Arrays
+from ..core.tokens import TokenSets, token_sets
 from ..gpu import open_device
 from ..kernels.fold import fold
-from ..kernels.jit import spread
-from ..npz import Arrays
-from ..tokens import TokenSets, token_sets
+from ..kernels.jit import parallel_for
 from . import constructions
-from .settings import Settings
 
 
 class Encoder:
@@ -39,24 +39,24 @@ class Encoder:
     ) -> None:
         self._adopt(constructions.improved(dim, size, repetitions, buckets, block, seed), device)
 
-    def _adopt(self, settings: Settings, device: Any) -> None:
-        self.settings, self.plan = settings, settings.plan()
+    def _adopt(self, config: EncoderConfig, device: Any) -> None:
+        self.config, self.plan = config, config.plan()
         self.device = self._folding = None
         if device is not None:
             opened = open_device(device)
             from ..gpu.fold import Folding
 
-            self.device, self._folding = str(opened), Folding(opened, settings)
+            self.device, self._folding = str(opened), Folding(opened, config)
 
     @classmethod
-    def from_settings(cls, settings: Settings, device: Any = None) -> "Encoder":
+    def from_config(cls, config: EncoderConfig, device: Any = None) -> "Encoder":
         encoder = cls.__new__(cls)
-        encoder._adopt(settings, device)
+        encoder._adopt(config, device)
         return encoder
 
     def to(self, device: Any) -> "Encoder":
         """A copy that folds on this torch device, or with None, in latefold's own CPU kernels."""
-        return self.from_settings(self.settings, device)
+        return self.from_config(self.config, device)
 
     @classmethod
     def muvera(
@@ -80,7 +80,7 @@ class Encoder:
         as wide as the tokens is not projected. `projection` is "sign", "gaussian", "sketch" or "identity".
         `normalize` gives unit-length encodings, which an L2 index orders as their dot product does.
         """
-        return cls.from_settings(
+        return cls.from_config(
             constructions.paper(
                 dim, repetitions, bits, block, planes, projection, fill, final_size, normalize, seed
             ),
@@ -89,7 +89,7 @@ class Encoder:
 
     @property
     def dim(self) -> int:
-        return self.settings.planes.shape[2]
+        return self.config.planes.shape[2]
 
     @property
     def size(self) -> int:
@@ -98,7 +98,7 @@ class Encoder:
     @property
     def shape(self) -> tuple[int, int, int]:
         """(repetitions, buckets, block): the order of an encoding's numbers, before any final projection."""
-        return self.plan.repetitions, self.settings.buckets, self.plan.block
+        return self.plan.repetitions, self.config.buckets, self.plan.block
 
     def centered(self, documents: Iterable[Any]) -> "Encoder":
         """A copy that centres documents on this sample's mean token, and damps that direction in queries."""
@@ -111,8 +111,8 @@ class Encoder:
         spread_along = np.concatenate([tokens @ direction for tokens in sample.arrays]).std()
         kept = spread_along / (np.hypot(spread_along, length) or 1)
         flatten = direction * np.sqrt(1 - kept)
-        settings = replace(self.settings, center=mean, query_center=None, flatten=flatten)
-        return self.from_settings(settings, self.device)
+        config = replace(self.config, center=mean, query_center=None, flatten=flatten)
+        return self.from_config(config, self.device)
 
     def documents(self, documents: Iterable[Any], *, threads: int | None = None) -> Any:
         """(n, size) float32. A row never depends on the others in its batch."""
@@ -133,7 +133,7 @@ class Encoder:
         def work(part: slice) -> None:
             fold(self.plan, sets.addresses[part], sets.lengths[part], query, out[part])
 
-        spread(work, len(sets), threads, grain=8)
+        parallel_for(work, len(sets), threads, grain=8)
         return out
 
     def _checked(self, sets: Iterable[Any], kind: str) -> TokenSets:
@@ -144,7 +144,7 @@ class Encoder:
         target = Path(path).resolve()
         with TemporaryDirectory(dir=target.parent) as folder:  # so that a failure spares an older file
             with open(partial := Path(folder, "encoder"), "wb") as file:
-                np.savez(file, **self.settings.arrays())  # type: ignore[arg-type]
+                np.savez(file, **self.config.arrays())  # type: ignore[arg-type]
                 file.flush()
                 fsync(file.fileno())
             partial.replace(target)
@@ -153,12 +153,12 @@ class Encoder:
     def load(cls, path: str | PathLike[str]) -> "Encoder":
         try:
             with open(path, "rb") as file:
-                return cls.from_settings(Settings.from_arrays(Arrays(file)))
+                return cls.from_config(EncoderConfig.from_arrays(Arrays(file)))
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise ValueError(f"{path} cannot be read as a latefold encoder: {error}") from error
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self.from_settings, (self.settings, self.device)  # the plan is packed for this CPU alone
+        return self.from_config, (self.config, self.device)  # the plan is packed for this CPU alone
 
     def __repr__(self) -> str:
         return f"<Encoder of width {self.dim} to size {self.size}, shape {self.shape}>"

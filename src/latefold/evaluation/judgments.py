@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from numbers import Integral
 
-from ..extras import require
+from ..core.extras import require
 from ..index import Index
 from .workload import Ranking
 

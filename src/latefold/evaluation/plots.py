@@ -3,7 +3,7 @@
 import os
 from typing import TYPE_CHECKING
 
-from ..extras import require
+from ..core.extras import require
 
 if TYPE_CHECKING:
     from .tuning import Tuning

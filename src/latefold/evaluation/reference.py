@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ..core.tokens import token_sets
 from ..index import Index
 from ..scoring import maxsim
-from ..tokens import token_sets
 from .workload import Ranking, Workload
 
 _BATCH_BYTES = 1 << 25

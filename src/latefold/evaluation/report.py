@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..arguments import check_count
+from ..core.arguments import check_count
 from ..index import Index
 from ..retriever import Retriever
 from . import reference, trec

@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from ..arguments import check_count, check_recall
-from ..effort import GROWTH, Effort
+from ..codecs.encoder_config import MAX_DIRECTIONS
+from ..core.arguments import check_count, check_recall
+from ..core.documents import Document, Passage
 from ..encoder import Encoder
-from ..encoder.settings import MAX_DIRECTIONS
-from ..fitting import Shape
 from ..index import Index
-from ..records import Document, Passage
 from ..retriever import Retriever
-from ..stores import scheme
+from ..search.cost_model import GROWTH, CostModel
+from ..training.trained_state import Shape
 from .reference import mean_recall
 from .workload import Queries, Ranking, Workload, drawn, index_of, workload
 
@@ -118,7 +117,7 @@ def tune(
             f"tuning for the top {k} takes {2 * k} documents or more, in the index and the sample"
         )
     info = index.info()
-    if scheme(info["location"]):
+    if not index.capabilities.tuning:
         raise ValueError("a database's limits set this index's shape: tuning is for an index in a folder")
     if info["encoder"] == "given":
         raise ValueError("this index keeps the encoder that it was given, so it has no shape to tune")
@@ -205,7 +204,7 @@ def _trial(copy: Index, whole: dict[str, Any], curve: dict[int, float], recall: 
     info, candidates = copy.info(), _needed(curve, recall)
     shape, rows = info["encoding_shape"], whole["passages"]
     growth = rows / info["passages"]
-    work = Effort(shape, whole["encoding"], whole["dim"], rows, rows, whole["tokens"]).work(
+    work = CostModel(shape, whole["encoding"], whole["dim"], rows, rows, whole["tokens"]).work(
         candidates * growth**GROWTH
     )
     return Trial(shape, curve, candidates, round(info["bytes"] * growth), work)

@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ..core.documents import Hit
+from ..core.text import check_text, is_blank
+from ..core.tokens import token_sets
 from ..index import Index
-from ..passages import check_text, is_blank
-from ..records import Hit
 from ..retriever import Retriever
-from ..tokens import token_sets
 
 Queries = Mapping[str, Any] | Iterable[Any]
 Ranking = dict[str, float]  # ids and their scores, best first
@@ -80,7 +80,7 @@ def _vectors(target: Index | Retriever, queries: dict[str, Any]) -> list[np.ndar
         for id, text in texts.items():
             check_text(text, f"query {id!r}")
         queries = queries | dict(zip(texts, target.load_model().queries(list(texts.values())), strict=True))
-    dim = index_of(target).store.dim
+    dim = index_of(target).dim
     checked = token_sets(
         list(queries.values()), "query", dim=dim, holder="this index holds", names=list(queries)
     )

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ..extras import require
+from ..core.extras import require
 
 if TYPE_CHECKING:
     from .device import Device
@@ -17,8 +17,8 @@ def open_device(name: Any) -> "Device":
     return Device(name)
 
 
-def device_door(device: "Device") -> Callable[..., Any]:
+def device_validator(device: "Device") -> Callable[..., Any]:
     """What takes the place of `tokens.token_sets`."""
-    from .tokens import DeviceSets
+    from .ragged import DeviceSets
 
     return partial(DeviceSets, device)

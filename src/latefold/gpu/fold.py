@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..encoder.settings import Settings
+from ..codecs.encoder_config import EncoderConfig
 from .device import Device
-from .tokens import DeviceSets, Ragged
+from .ragged import DeviceSets, Ragged
 
 _FAR = 1 << 30  # past any token's position in a chunk
 
@@ -16,17 +16,17 @@ _FAR = 1 << 30  # past any token's position in a chunk
 class Folding:
     """An encoder's matrices on a device."""
 
-    def __init__(self, device: Device, settings: Settings) -> None:
-        self.device, self.settings = device, settings
+    def __init__(self, device: Device, config: EncoderConfig) -> None:
+        self.device, self.config = device, config
         names = ("planes", "projection", "center", "query_center", "flatten", "slots", "sketch")
-        arrays = {name: getattr(settings, name) for name in names}
+        arrays = {name: getattr(config, name) for name in names}
         self._held = {name: device.upload(array) for name, array in arrays.items() if array is not None}
-        self._repetitions, directions, self._dim = settings.planes.shape
-        cells = self._repetitions * settings.buckets
-        self.size = settings.final_size or cells * settings.block
+        self._repetitions, directions, self._dim = config.planes.shape
+        cells = self._repetitions * config.buckets
+        self.size = config.final_size or cells * config.block
         # Bytes of temporaries for each token and for each set.
-        self.a_token = self._repetitions * (32 * directions + 8 * settings.block + 32) + 8 * self._dim
-        self.a_set = cells * (20 * settings.block + 64) + 12 * self.size
+        self.a_token = self._repetitions * (32 * directions + 8 * config.block + 32) + 8 * self._dim
+        self.a_set = cells * (20 * config.block + 64) + 12 * self.size
 
     def encode(self, sets: Iterable[Any], kind: str, *, query: bool) -> Tensor:
         with self.device.working():
@@ -43,14 +43,14 @@ class Folding:
         out = out.flatten(1)
         if (sketch := self._held.get("sketch")) is not None:
             out = _sums(sketch.long() >> 1, (out * (1 - 2 * (sketch & 1))).T, self.size).T
-        if self.settings.normalize:
+        if self.config.normalize:
             out = _unit(out / out.abs().amax(1, keepdim=True).clamp(min=1e-30))  # so that no square overflows
         return out
 
     def _pool(self, sets: Ragged, query: bool) -> Tensor:
         """(sets, repetitions, buckets, block)."""
-        settings, tokens = self.settings, self._shifted(sets.tokens, query)
-        shape = len(sets), self._repetitions, settings.buckets
+        config, tokens = self.config, self._shifted(sets.tokens, query)
+        shape = len(sets), self._repetitions, config.buckets
         repetitions = torch.arange(shape[1], device=tokens.device)
         scores, values = self._times(tokens, "planes"), self._times(tokens, "projection")
         cells = ((sets.owners[:, None] * shape[1] + repetitions) * shape[2] + self._buckets(scores)).flatten()
@@ -59,17 +59,17 @@ class Folding:
         if query:
             return out
         counts = torch.bincount(cells, minlength=count).view(*shape, 1)
-        pooled = _unit(out) if settings.pooling == "unit" else out / counts.clamp(min=1)
-        if settings.fill is None:
+        pooled = _unit(out) if config.pooling == "unit" else out / counts.clamp(min=1)
+        if config.fill is None:
             return pooled
         positions = torch.arange(len(tokens), dtype=torch.int32, device=tokens.device)
-        if settings.fill == "best-token":
+        if config.fill == "best-token":
             weight, donors = 0.5, _furthest(scores, positions, sets)
         else:
             firsts = _lowest(cells, positions.repeat_interleave(shape[1]), count).view(shape)
-            weight, donors = 1.0, _nearest(firsts, settings.fill == "first-token")
+            weight, donors = 1.0, _nearest(firsts, config.fill == "first-token")
         filling = values[donors, repetitions[:, None]]
-        return pooled.where(counts > 0, weight * (_unit(filling) if settings.pooling == "unit" else filling))
+        return pooled.where(counts > 0, weight * (_unit(filling) if config.pooling == "unit" else filling))
 
     def _shifted(self, tokens: Tensor, query: bool) -> Tensor:
         center, flatten = self._held.get("query_center" if query else "center"), self._held.get("flatten")
@@ -86,7 +86,7 @@ class Folding:
 
     def _buckets(self, scores: Tensor) -> Tensor:
         directions = torch.arange(scores.shape[2], dtype=torch.int32, device=scores.device)
-        if self.settings.partition == "signs":
+        if self.config.partition == "signs":
             return ((scores > 0).int() << directions).sum(2)
         # The keys of `kernels.blocks.strongest`, so that near ties fall the same way.
         return (scores.view(torch.int32) & 0x7FFFF800 | directions << 1 | (scores < 0)).amax(2) & 0x7FF

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..codecs.encodings import EncodingCodec
+from ..codecs.encoding_codec import EncodingCodec
 from .device import Device
 
 

@@ -17,7 +17,7 @@ def strongest(scores: Value, count: Value) -> Value:
         lanes = scores.constant(list(range(16)), I32, 16) + first.narrow(I32)
         keys = bits & 0x7FFFF800 | lanes << 1 | bits >> 31
         best.value = best.value.max((lanes < count.narrow(I32)).choose(keys, 0))
-    return (best.value.fold(Value.max) & 0x7FF).widen(I64)
+    return (best.value.reduce(Value.max) & 0x7FF).widen(I64)
 
 
 @emitted()
@@ -41,7 +41,7 @@ def square(source: Value, count: Value) -> Value:
     sums = Variable(source.constant(0, F32, 8))
     with loop(whole * 4, 32) as at:
         sums.value = sums.value.multiply_add((source + at).load(F32, 8), (source + at).load(F32, 8))
-    total = Variable(sums.value.fold(Value.__add__))
+    total = Variable(sums.value.reduce(Value.__add__))
     with loop(count - whole) as rest:
         value = (source + (whole + rest) * 4).load(F32)
         total.value += value * value
@@ -65,7 +65,7 @@ def peak(source: Value, count: Value) -> Value:
     peaks = Variable(source.constant(0, I32, 16))
     with loop(whole * 4, 64) as at:
         peaks.value = peaks.value.max((source + at).load(I32, 16) & 0x7FFFFFFF)
-    most = Variable(peaks.value.fold(Value.max))
+    most = Variable(peaks.value.reduce(Value.max))
     with loop(count - whole) as rest:
         most.value = most.value.max((source + (whole + rest) * 4).load(I32) & 0x7FFFFFFF)
     return most.value.view(F32)

@@ -7,7 +7,7 @@ from numba import carray
 
 from . import blocks
 from .jit import inner, jit, keep, pointer
-from .tiles import PANEL, aligned, products, rough_products
+from .tiles import PANEL, aligned_floats, products, rough_products
 
 NO_FILL, FIRST_TOKEN, LOWEST_BUCKET, BEST_TOKEN = range(4)
 _CHUNK = 48  # tokens whose products with the planes are held at once
@@ -29,7 +29,9 @@ class Plan(NamedTuple):
     unit: bool  # a document's bucket has length one, not the mean's
     fill: int
     normalize: bool
-    lone: int = 0  # if set, this plan is for searching: see `_shares`. Its matrices are packed as bytes
+    scanned_repetitions: int = (
+        0  # if set, this plan is for searching: see `_shares`. Its matrices are packed as bytes
+    )
 
 
 @inner
@@ -50,7 +52,7 @@ def _shifted(plan: Plan, address: int, count: int, query: bool) -> np.ndarray:
 
 @inner
 def _multiply(plan: Plan, tokens: np.ndarray, packed: np.ndarray, out: np.ndarray) -> None:
-    if plan.lone:
+    if plan.scanned_repetitions:
         rough_products(np.int64(tokens.ctypes.data), len(tokens), tokens.shape[1], packed, out)
     else:
         products(np.int64(tokens.ctypes.data), len(tokens), packed, out)
@@ -61,7 +63,7 @@ def _partition(plan: Plan, tokens: np.ndarray, track: bool) -> tuple[np.ndarray,
     """Each token's bucket in each repetition and, if tracked, each direction's highest and lowest token."""
     columns, directions = len(plan.planes) * PANEL, plan.directions
     buckets = np.empty((len(tokens), plan.repetitions), np.int32)
-    scores = aligned((_CHUNK + 1) * columns + 16)[: _CHUNK * columns].reshape(_CHUNK, columns)
+    scores = aligned_floats((_CHUNK + 1) * columns + 16)[: _CHUNK * columns].reshape(_CHUNK, columns)
     extremes = np.zeros((2, columns if track else 0), np.float32)
     holders = np.zeros((2, columns if track else 0), np.int32)
     for first in range(0, len(tokens), _CHUNK):
@@ -115,9 +117,13 @@ def _shares(plan: Plan, buckets: np.ndarray, counts: np.ndarray, values: np.ndar
             company[token] += counts[buckets[token, repetition]]
         for token in range(len(buckets)):
             counts[buckets[token, repetition]] = 0
-    lone = plan.lone * max(1.0, 32 / max(1, len(buckets)))  # a short query can afford more
+    scanned_repetitions = plan.scanned_repetitions * max(
+        1.0, 32 / max(1, len(buckets))
+    )  # a short query can afford more
     for token in range(len(buckets)):
-        company[token] = min(plan.repetitions, np.rint(lone * (company[token] / plan.repetitions) ** 0.7))
+        company[token] = min(
+            plan.repetitions, np.rint(scanned_repetitions * (company[token] / plan.repetitions) ** 0.7)
+        )
         row = values.ctypes.data + token * values.strides[0]
         blocks.scale(row, row, values.shape[1], plan.repetitions / company[token])
     return company
@@ -131,19 +137,19 @@ def _pool(plan: Plan, tokens: np.ndarray, query: bool, wide: np.ndarray) -> None
     values, shift = tokens, 0
     if len(plan.projection):
         columns = len(plan.projection) * PANEL
-        values, shift = aligned(len(tokens) * columns).reshape(len(tokens), columns), 4 * block
+        values, shift = aligned_floats(len(tokens) * columns).reshape(len(tokens), columns), 4 * block
         _multiply(plan, tokens, plan.projection, values)
     for i in range(len(wide)):
         wide[i] = 0
     counts, firsts = np.zeros(len(slots), np.int32), np.empty(len(slots), np.int32)
     occupied = np.empty(len(slots), np.int32)
-    shares = _shares(plan, buckets[: len(tokens) if plan.lone else 0], counts, values)
+    shares = _shares(plan, buckets[: len(tokens) if plan.scanned_repetitions else 0], counts, values)
     for repetition in range(plan.repetitions):
         out = np.int64(wide.ctypes.data) + repetition * len(slots) * block * 4
         source, pitch = np.int64(values.ctypes.data) + repetition * shift, values.strides[0]
         used = 0
         for token in range(len(tokens)):
-            if plan.lone and repetition >= shares[token]:
+            if plan.scanned_repetitions and repetition >= shares[token]:
                 continue
             bucket = buckets[token, repetition]
             blocks.add(out + slots[bucket] * block * 4, source + token * pitch, block)

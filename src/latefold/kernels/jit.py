@@ -16,8 +16,11 @@ from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 
-# Numba's cache notices a change to a function's own file only, and kernels inline each other.
-_SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+
+@cache
+def _checksum(folder: Path) -> int:
+    """Numba's cache notices a change to a function's own file only, and compiled functions inline each other."""
+    return zlib.crc32(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py"))))
 
 
 _compile: Any = partial(
@@ -36,7 +39,8 @@ class _Cache(FunctionCache):
 
 def jit(function: Callable[..., Any]) -> Any:
     """Compile on first use, without the GIL. The disk cache is keyed by the CPU's features."""
-    function.__qualname__ += f"_{_SOURCES:08x}"
+    folders = {Path(__file__).parent, Path(function.__code__.co_filename).parent}
+    function.__qualname__ += f"_{sum(map(_checksum, folders)):x}"
     kernel = _compile(function, nogil=True)
     with suppress(RuntimeError):  # with no writable folder, each process compiles for itself
         kernel._cache = _Cache(function)
@@ -70,7 +74,7 @@ def default_threads() -> int:
     )  # the cores that this process may use, unless overridden
 
 
-def spread(work: Callable[[slice], object], count: int, threads: int | None, grain: int = 1) -> None:
+def parallel_for(work: Callable[[slice], object], count: int, threads: int | None, grain: int = 1) -> None:
     """Call `work` on slices that cover range(count), each of at least `grain` items."""
     threads = threads or default_threads()
     pieces = min(16 * threads, count // grain)
@@ -91,7 +95,7 @@ def _announce() -> None:
 
 class _Announcer(event.Listener):
     def on_start(self, started: event.Event) -> None:
-        if started.data["dispatcher"].py_func.__module__.startswith(__package__):
+        if started.data["dispatcher"].py_func.__module__.startswith("latefold."):
             _announce()
 
     def on_end(self, ended: event.Event) -> None:

@@ -20,13 +20,13 @@ from numba import carray
 from . import blocks
 from .isa import ISA
 from .jit import inner, jit, keep, pointer
-from .tiles import AHEAD, aligned, maxsim_bytes, maxsim_floats, pack_bytes, pack_floats
+from .tiles import AHEAD, aligned_floats, maxsim_bytes, maxsim_floats, pack_bytes, pack_floats
 from .vector import I8, I16, I32, I64, Value, emitted, loop
 
 STEPS_PER_UNIT = 8  # a step is a residual's root mean square, in eighths of a code unit
 
 
-class Layout(NamedTuple):
+class RecordLayout(NamedTuple):
     bits: int
     dim: int
     width: int  # dim, padded for the kernels
@@ -35,7 +35,7 @@ class Layout(NamedTuple):
 
 
 @inner
-def _sections(layout: Layout, record: int, count: int) -> tuple[int, int, int]:
+def _sections(layout: RecordLayout, record: int, count: int) -> tuple[int, int, int]:
     """The addresses of the scales, centroid numbers and codes."""
     scales = record + 2 * layout.dim
     return scales, scales + 2 * count, scales + (5 if layout.bits < 8 else 2) * count
@@ -80,7 +80,7 @@ def residuals(address: int, center: np.ndarray, out: np.ndarray, peak: float) ->
 
 @jit
 def write(
-    layout: Layout,
+    layout: RecordLayout,
     record: int,
     center: np.ndarray,
     scaled: np.ndarray,
@@ -161,7 +161,7 @@ def _unpack(
 
 
 @inner
-def _bytes(layout: Layout, record: int, count: int, scratch: int) -> int:
+def _bytes(layout: RecordLayout, record: int, count: int, scratch: int) -> int:
     """The address of a record's codes as bytes: in place at 8 bits, and in `scratch` below."""
     _, numbers, codes = _sections(layout, record, count)
     if layout.bits == 8:
@@ -172,7 +172,7 @@ def _bytes(layout: Layout, record: int, count: int, scratch: int) -> int:
 
 
 @jit
-def read(layout: Layout, record: int, count: int) -> np.ndarray:
+def read(layout: RecordLayout, record: int, count: int) -> np.ndarray:
     """A record's tokens as (count, dim) floats."""
     dim, width = layout.dim, layout.width
     tokens = np.empty((count, dim), np.float32)
@@ -202,7 +202,7 @@ def read(layout: Layout, record: int, count: int) -> np.ndarray:
 
 
 @inner
-def prepare(layout: Layout, address: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+def prepare(layout: RecordLayout, address: int, count: int) -> tuple[np.ndarray, np.ndarray]:
     """A query as `score` takes it: packed, and the sum of its tokens."""
     query = carray(pointer(address), (count, layout.dim), np.float32)
     total = np.zeros(layout.dim, np.float32)
@@ -213,7 +213,7 @@ def prepare(layout: Layout, address: int, count: int) -> tuple[np.ndarray, np.nd
 
 @inner
 def score(
-    layout: Layout,
+    layout: RecordLayout,
     query: tuple[np.ndarray, np.ndarray],
     records: np.ndarray,
     counts: np.ndarray,
@@ -224,7 +224,7 @@ def score(
     longest = 0
     for count in counts:
         longest = max(longest, count)
-    scratch = aligned(longest * layout.width // 4 if layout.bits < 8 else 0)
+    scratch = aligned_floats(longest * layout.width // 4 if layout.bits < 8 else 0)
     for item in range(len(out)):
         record, count, following = records[item], counts[item], records[min(item + 1, len(records) - 1)]
         # The tiles fetch on into the next record, but neither to the start nor past a header.
@@ -247,7 +247,7 @@ def score(
 
 @jit
 def score_records(
-    layout: Layout, address: int, count: int, records: np.ndarray, counts: np.ndarray
+    layout: RecordLayout, address: int, count: int, records: np.ndarray, counts: np.ndarray
 ) -> np.ndarray:
     """MaxSim of the query at `address` with each record."""
     out = np.empty(len(records), np.float32)

@@ -29,7 +29,7 @@ def _signs(encoding: Value, mean: Value, columns: Value, out: Value) -> None:
         centred = (encoding + column * 32).load(F32, 8) - (mean + column * 32).load(F32, 8)
         (encoding + column * 32).store(centred)
         weights = centred.constant([1 << bit for bit in range(8)], I32, 8)
-        (out + column).store((centred < 0).choose(weights, 0).fold(add).narrow(I8))
+        (out + column).store((centred < 0).choose(weights, 0).reduce(add).narrow(I8))
 
 
 @jit

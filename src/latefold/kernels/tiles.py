@@ -69,7 +69,7 @@ def _filled(anchor: Value, number: float) -> list[Value]:
 
 
 def _total(vectors: list[Value]) -> Value:
-    return sum(vectors[1:], vectors[0]).fold(add)
+    return sum(vectors[1:], vectors[0]).reduce(add)
 
 
 @emitted()
@@ -124,7 +124,7 @@ def _best_bytes(
 
 
 @inner
-def aligned(size: int) -> np.ndarray:
+def aligned_floats(size: int) -> np.ndarray:
     """Uninitialised float32s that start on a cache line, since a split vector load costs two."""
     spare = np.empty(size + 16, np.float32)
     skip = -np.int64(spare.ctypes.data) % 64 // 4
@@ -136,7 +136,7 @@ def pack_floats(columns: np.ndarray) -> np.ndarray:
     """(n, dim) floats as (panels, dim * PANEL), padded with zero columns."""
     count, dim = columns.shape
     panels = -(-count // PANEL)
-    packed = aligned(panels * dim * PANEL).reshape(panels, dim * PANEL)
+    packed = aligned_floats(panels * dim * PANEL).reshape(panels, dim * PANEL)
     for column in range(panels * PANEL):
         for i in range(dim):
             packed[column // PANEL, i * PANEL + column % PANEL] = columns[column, i] if column < count else 0
@@ -153,7 +153,7 @@ def pack_bytes(query: np.ndarray, width: int) -> np.ndarray:
     """
     count, dim = query.shape
     panels = -(-count // PANEL)
-    packed = aligned(panels * (width // 4 + 2) * PANEL)
+    packed = aligned_floats(panels * (width // 4 + 2) * PANEL)
     for i in range(len(packed)):
         packed[i] = 0
     codes, words = packed.view(np.int8), packed.view(np.int32)

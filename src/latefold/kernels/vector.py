@@ -110,11 +110,11 @@ class Value:
     def split(self, lanes: int) -> list["Value"]:
         return [self.pick(range(start, start + lanes)) for start in range(0, self.lanes, lanes)]
 
-    def fold(self, combine: Callable[["Value", "Value"], "Value"]) -> "Value":
+    def reduce(self, combine: Callable[["Value", "Value"], "Value"]) -> "Value":
         """Reduce the lanes to a scalar."""
         if self.lanes == 1:
             return self._new(self.builder.bitcast(self.raw, self.element))
-        return combine(*self.split(self.lanes // 2)).fold(combine)
+        return combine(*self.split(self.lanes // 2)).reduce(combine)
 
     def view(self, element: ir.Type) -> "Value":
         """The same bits as another type."""

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..extras import require
+from ..core.extras import require
 
 DEFAULT_MODEL = "colbert-ir/colbertv2.0"
 

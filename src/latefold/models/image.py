@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..extras import require
+from ..core.extras import require
 from .base import Model, Span
 
 if TYPE_CHECKING:

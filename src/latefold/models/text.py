@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from .. import passages
+from ..ingest import splitting
 from . import checkpoints, vocabulary
 from .base import Model, Span
 
@@ -34,7 +34,7 @@ class TextModel(Model):
 
     def split(self, text: str) -> list[str]:
         """Passages that each fit the document window."""
-        return list(passages.split(text, lambda part: self._fit(part, "document")))
+        return list(splitting.split(text, lambda part: self._fit(part, "document")))
 
     def documents(
         self, texts: Sequence[str], progress: Callable[[int], None] | None = None

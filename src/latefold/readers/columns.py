@@ -42,7 +42,7 @@ def need(names: Sequence[str], wanted: str, role: str) -> str:
     return name
 
 
-class Layout:
+class TableLayout:
     """A choice of columns, resolved against one table's names."""
 
     def __init__(

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from . import numerals
-from .columns import Columns, Layout, spelling
+from .columns import Columns, TableLayout, spelling
 from .record import Record
 
 _HEADER_WITHIN = 20  # rows
@@ -27,7 +27,7 @@ class _Header(NamedTuple):
 def read(path: Path, columns: Columns) -> Iterator[Record]:
     csv.field_size_limit(2**31 - 1)  # the default, 128 KiB, is less than a long article
     header = _header(path, columns)
-    layout = Layout(path, header.names, columns)
+    layout = TableLayout(path, header.names, columns)
     if twice := [name for name in layout.metadata if header.names.count(name) > 1]:
         raise ValueError(f"two columns are named {twice[0]!r}; rename one")
 
@@ -94,7 +94,9 @@ def _header(path: Path, columns: Columns) -> _Header:
     return max(rows, key=lambda row: (fits[row.separator, row.width], -row.line))
 
 
-def _rows(path: Path, header: _Header, layout: Layout, quoted: bool) -> Iterator[tuple[int, dict[str, str]]]:
+def _rows(
+    path: Path, header: _Header, layout: TableLayout, quoted: bool
+) -> Iterator[tuple[int, dict[str, str]]]:
     names = header.names
     most = max(place for place, name in enumerate(names, 1) if name)
     least = max(names.index(name) + 1 for name in [layout.id, *layout.text] if name)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..extras import require
+from ..core.extras import require
 from .record import Record
 
 _UNSEEN = "script, style, template, noscript, noembed, noframes, iframe, nav, title, rp, [hidden]"

@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..extras import require
+from ..core.extras import require
 from . import faults_named, pdf, sourced
 from .record import Record
 

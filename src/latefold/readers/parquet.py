@@ -8,8 +8,8 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from ..extras import require
-from .columns import Columns, Layout, find, need, spelling
+from ..core.extras import require
+from .columns import Columns, TableLayout, find, need, spelling
 from .record import Record
 
 _VECTOR_NAMES = ("vectors", "token_vectors", "tokens", "embeddings", "embedding", "multivector")
@@ -44,7 +44,7 @@ def rows(path: Path, columns: Columns, vectors: str | None) -> Iterator[tuple[Re
     """Each row that is not empty, with what it holds in the column `vectors`."""
     with _opened(path) as file:
         schema = file.schema_arrow
-        layout = Layout(path, schema.names, columns, needs_text=vectors is None)
+        layout = TableLayout(path, schema.names, columns, needs_text=vectors is None)
         if columns.metadata is None:
             layout.metadata = [name for name in layout.metadata if _is_metadata(schema.field(name))]
         names = list(dict.fromkeys(filter(None, [layout.id, *layout.text, *layout.metadata])))
@@ -125,7 +125,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, bytes):  # older writers leave strings unmarked
         return value.decode()
     if isinstance(value, date | time):
-        from ..instants import iso  # here, so that `--help` does not wait for NumPy
+        from ..core.dates import iso  # here, so that `--help` does not wait for NumPy
 
         return iso(value)
     return value if isinstance(value, str | int | None) else str(value)

@@ -6,8 +6,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..extras import require
-from ..passages import is_blank
+from ..core.extras import require
+from ..core.text import is_blank
 from .record import Record
 
 # PDFium allows one call at a time in a process, even on different files.

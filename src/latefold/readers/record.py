@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..records import Metadata
+from ..core.documents import Metadata
 
 
 class Record(NamedTuple):

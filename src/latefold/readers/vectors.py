@@ -6,7 +6,7 @@ from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
-from ..records import Document, Passage
+from ..core.documents import Document, Passage
 from . import faults_named, parquet, sourced
 from .columns import Columns
 from .record import Record
@@ -15,7 +15,7 @@ from .record import Record
 @contextmanager
 def read_vectors(path: Path) -> Iterator[Mapping[str, Any]]:
     """The arrays of an .npz by name, each read when it is asked for."""
-    from ..npz import Arrays
+    from ..core.npz import Arrays
 
     with path.open("rb") as file:
         yield Arrays(file, f"{path}: ")
@@ -34,7 +34,7 @@ def read_documents(path: Path, columns: Columns) -> Iterator[Document]:
     `vectors_digest` in the metadata tells whether the vectors have changed, which their compressed copies
     in an index cannot.
     """
-    from ..tokens import token_sets
+    from ..core.tokens import token_sets
 
     with faults_named(path):
         if path.suffix.lower() == ".npz":
@@ -54,7 +54,7 @@ def read_documents(path: Path, columns: Columns) -> Iterator[Document]:
 
 
 def _npz(path: Path) -> Iterator[tuple[Record, Any]]:
-    from ..npz import Arrays
+    from ..core.npz import Arrays
 
     with path.open("rb") as file:
         arrays = Arrays(file)

@@ -1,6 +1,6 @@
 """An index over HTTP, with a search page."""
 
-from ..extras import require
+from ..core.extras import require
 
 for _module in ("fastapi", "uvicorn", "prometheus_client"):
     require(_module, extra="server")

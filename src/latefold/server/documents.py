@@ -4,8 +4,8 @@ import base64
 import struct
 from typing import Any
 
-from ..previews import Preview
-from ..records import Document, Passage
+from ..core.documents import Document, Passage
+from ..ingest.previews import Preview
 from . import privacy, schemas
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 
-from ..stores.protocol import DamagedIndexError
+from ..core.errors import DamagedIndexError
 from . import privacy
 from .wire import refusal
 

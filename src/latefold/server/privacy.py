@@ -3,8 +3,8 @@
 import os
 from typing import Any
 
-from .. import filters
-from ..records import Metadata
+from ..core import filters
+from ..core.documents import Metadata
 
 
 def is_path(value: object) -> bool:

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from .. import __version__
+from ..core.documents import Hit
+from ..core.text import check_text
+from ..core.tokens import token_sets
 from ..models import DEFAULT_MODEL
-from ..passages import check_text
-from ..records import Hit
 from ..retriever import Retriever
-from ..stores import scheme
-from ..tokens import token_sets
+from ..stores import place
 from . import documents, privacy, schemas
 
 Json = dict[str, Any]
@@ -30,14 +30,10 @@ class Service:
         self._retriever, self._index, self.read_only = retriever, retriever.index, read_only
         self._text = text
         location = self._index.info()["location"] or ""
-        self._local = scheme(location) is None
-        self.places: dict[str, str] = {}
-        for place in (location, location.partition("://")[2].partition("?")[0]):
-            if "/" in place:
-                self.places[place] = "the index"
+        self.places = {each: "the index" for each in (location, place(location)) if "/" in each}
         if self._model() or text:
             retriever.load_model()
-        if dim := self._index.store.dim:
+        if dim := self._index.dim:
             self._index.search(np.ones((32, dim), np.float32))  # loads the kernels before a client waits
 
     def _model(self) -> str | None:
@@ -59,9 +55,9 @@ class Service:
         model = self._model()
         return {
             "documents": len(self._index),
-            "dim": self._index.store.dim,
+            "dim": self._index.dim,
             "model": model and privacy.name(model),
-            "hybrid": bool(model) and self._local,
+            "hybrid": bool(model) and self._index.capabilities.hybrid,
             "read_only": self.read_only,
             "version": __version__,
         }
@@ -88,7 +84,7 @@ class Service:
         searcher, options = self._searcher(queries, request)
         # Checked whole, so that an error gives a query's position in the batch, not in its slice.
         if searcher is self._index:
-            dim = self._index.store.dim
+            dim = self._index.dim
             queries = token_sets(queries, "the query", dim=dim, holder="this index holds").arrays
         else:
             for position, query in enumerate(queries):
@@ -147,7 +143,7 @@ class Service:
         options = {"k": request.k, "recall": request.recall, "where": where, "subset": request.subset}
         if _is_text([isinstance(query, str) for query in queries], "queries"):
             if self._model() is None:
-                if self._text is False or self._index.store.dim:
+                if self._text is False or self._index.dim:
                     raise ValueError(_NO_MODEL)
                 return None, options
             return self._retriever, options | ({"hybrid": True} if request.hybrid else {})

@@ -3,9 +3,10 @@
 import os
 import re
 from importlib import import_module
+from types import ModuleType
 
 from .local import LocalStore
-from .protocol import Options, Store
+from .protocol import Capabilities, Options, Store
 from .remote.urls import Url
 
 # Each scheme's module in `remote`, imported on use.
@@ -18,26 +19,44 @@ DRIVERS = {
 }
 
 
-def scheme(location: object) -> str | None:
-    """A URL's scheme, or None for a folder."""
-    found = re.match(r"\s*([A-Za-z][\w+.-]+)://", location) if isinstance(location, str) else None
-    return found[1].lower() if found else None
+_LOCAL = Capabilities(backup=True, device=True, hybrid=True, tuning=True)
+
+
+def _url(location: object) -> Url | None:
+    """None for a folder, or for memory."""
+    found = (
+        re.match(r"\s*([A-Za-z][\w+.-]+)://(.*)", location, re.DOTALL) if isinstance(location, str) else None
+    )
+    return Url.parse(f"{found[1].lower()}://{found[2].rstrip()}") if found else None
+
+
+def _driver(url: Url) -> ModuleType:
+    if url.scheme not in DRIVERS:
+        known = ", ".join(f"{each}://" for each in DRIVERS)
+        raise ValueError(f"there is no store for {url.scheme}:// URLs: give a folder, or one of {known}")
+    return import_module(f".remote.{DRIVERS[url.scheme]}", __name__)
+
+
+def capabilities(location: object) -> Capabilities:
+    """What the store at this location can do. It is not opened."""
+    return _LOCAL if (url := _url(location)) is None else _driver(url).capabilities(url)
 
 
 def shown(location: str) -> str:
     """Fit to print: a URL loses its credentials."""
-    return Url.parse(location).shown if scheme(location) else location
+    return url.shown if (url := _url(location)) else location
+
+
+def place(location: str) -> str:
+    """The path, or the host and path, that a store's errors may mention."""
+    return url.place if (url := _url(location)) else location
 
 
 def open_store(location: str | os.PathLike[str] | None, options: Options) -> Store:
-    if (name := scheme(location)) is None:
+    if (url := _url(location)) is None:
         if ":/" in str(location) and (name := str(location).partition(":/")[0]) in DRIVERS:
             raise ValueError(f"a database's URL is a string, not a Path, and begins with {name}://")
         return LocalStore(location, options)
-    if name not in DRIVERS:
-        known = ", ".join(f"{each}://" for each in DRIVERS)
-        raise ValueError(f"there is no store for {name}:// URLs: give a folder, or one of {known}")
     from .remote.store import RemoteStore
 
-    url = Url.parse(f"{name}://{str(location).strip().partition('://')[2]}")
-    return RemoteStore(import_module(f".remote.{DRIVERS[name]}", __name__).connect(url), options)
+    return RemoteStore(_driver(url).connect(url), options)

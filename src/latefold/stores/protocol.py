@@ -1,21 +1,22 @@
 """What an index asks of the place that holds it. Everything here has been through a door already."""
 
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
-from ..batches import Batch
-from ..codecs.tokens import TOKEN_BITS
-from ..damage import DamagedIndexError as DamagedIndexError
-from ..damage import damage_in as damage_in
+from ..codecs.encoder_config import check_polytope, check_size
+from ..codecs.token_codec import TOKEN_BITS
+from ..core.batches import Batch
+from ..core.documents import Document, Hit
+from ..core.errors import DamagedIndexError as DamagedIndexError
+from ..core.errors import damage_in as damage_in
+from ..core.filters import Filter
+from ..core.tokens import MAX_WIDTH, TokenSets
 from ..encoder import Encoder
-from ..encoder.settings import check_polytope, check_size
-from ..filters import Filter
-from ..fitting import Fit, Shape
-from ..records import Document, Hit
-from ..tokens import MAX_WIDTH, TokenSets
+from ..training.trained_state import Shape, TrainedState
 
 CLOSED = "this index is closed: open it again"
 
@@ -42,7 +43,7 @@ class Options:
                     f"this index has {name}={held!r}, not {asked!r}: leave it out, or make a new one"
                 )
         if self.encoder is not None:
-            ours, theirs = given.settings.arrays() if given else {}, self.encoder.settings.arrays()
+            ours, theirs = given.config.arrays() if given else {}, self.encoder.config.arrays()
             if ours.keys() != theirs.keys() or not all(np.array_equal(ours[n], theirs[n]) for n in ours):
                 raise ValueError("this index was made with another encoder: leave it out, or make a new one")
 
@@ -55,6 +56,17 @@ class Search:
     subset: set[str] | None
     candidates: int | None
     texts: list[str] | None = None  # each query's words, for a hybrid search
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """What a store can do beyond the verbs that all have. It is known before the store is opened."""
+
+    backup: bool = False  # latefold itself can `check` it and `backup` it
+    device: bool = False  # it can be searched on a torch device
+    hybrid: bool = False  # it can rank by words too
+    tuning: bool = False  # its encoder's shape is ours to choose, and not set by a database's limits
+    cluster: bool = False  # writers on several machines can share it
 
 
 class Store(Protocol):
@@ -87,6 +99,12 @@ class Store(Protocol):
 
     def info(self) -> dict[str, Any]: ...
 
+    def check(self) -> None:
+        """Only with the `backup` capability."""
+
+    def backup(self, target: str | os.PathLike[str]) -> None:
+        """Only with the `backup` capability."""
+
     def close(self) -> None: ...
 
 
@@ -104,16 +122,16 @@ def check_settings(token_bits: Any, dim: Any, model: Any, shape: Any, *counts: A
         check_polytope(shape[1])
 
 
-def check_refoldable(fit: Fit | None) -> None:
-    if fit and fit.given:
+def check_refoldable(trained: TrainedState | None) -> None:
+    if trained and trained.given:
         raise ValueError("this index keeps the encoder that it was given: make a new one to change it")
 
 
-def describe(fit: Fit | None, encoding: str) -> dict[str, Any]:
+def describe(trained: TrainedState | None, encoding: str) -> dict[str, Any]:
     """The encoder's part of `info`."""
-    encoder = fit and fit.encoder
+    encoder = trained and trained.encoder
     return {
-        "encoder": "given" if fit and fit.given else "fitted",
+        "encoder": "given" if trained and trained.given else "fitted",
         "encoding": encoding,
         "encoding_size": encoder and encoder.size,
         "encoding_shape": encoder and encoder.shape,

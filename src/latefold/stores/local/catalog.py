@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...damage import DamagedIndexError, damage_in
+from ...core.errors import DamagedIndexError, damage_in
 from .. import disk
 from .connection import Connection
 

@@ -9,8 +9,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from ... import forks
-from ...damage import DamagedIndexError, damaged
+from ...core import forks
+from ...core.errors import DamagedIndexError, damaged
 from ..disk import Identity, Replaced, identity
 
 T = TypeVar("T")

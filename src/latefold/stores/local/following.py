@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from ... import forks
-from ...damage import DamagedIndexError
+from ...core import forks
+from ...core.errors import DamagedIndexError
 from ..disk import Replaced
 from ..protocol import CLOSED
-from .media import Folder, Medium
-from .state import State
+from .snapshot import Snapshot
+from .storage import Folder, Storage
 
 PATIENCE = 2.0  # seconds for which calls wait, once an index has gone, for a whole one to take its place
 
@@ -23,7 +23,7 @@ class Following:
         self._deadline: float | None = None
         self._closed = False
 
-    def current(self) -> State | None:
+    def current(self) -> Snapshot | None:
         while True:
             folder = self._folder
             try:
@@ -32,18 +32,18 @@ class Following:
                 self._leave(folder)
 
     @contextmanager
-    def writing(self) -> Iterator[Medium]:
+    def writing(self) -> Iterator[Storage]:
         """A write that has begun stays with its own index, and fails if that one is replaced."""
         while True:
             folder = self._folder
             with ExitStack() as stack:
                 try:
-                    medium = stack.enter_context(folder.writing())
-                    medium.current()
+                    storage = stack.enter_context(folder.writing())
+                    storage.current()
                 except Replaced:
                     pass
                 else:
-                    yield medium
+                    yield storage
                     return
             self._leave(folder)
 

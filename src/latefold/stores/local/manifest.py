@@ -10,22 +10,25 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from ...codecs.encodings import KINDS
-from ...damage import damage_in
-from ...fitting import Fit
+from ...codecs.encoding_codec import KINDS
+from ...core.errors import damage_in
+from ...training.trained_state import TrainedState
 from ..protocol import check_settings
 from . import bundle
 from .catalog import NAME, Reading
 from .mapping import mapped
 from .segment import Segment
-from .state import Live, Settings, State
+from .snapshot import IndexSettings, LiveSegment, Snapshot
 
 FILE_NAME = re.compile(r"[0-9a-f]{32}\.latefold")
+_TRAINED_FILE = "fit"  # its key among the stored settings
 
 
-def describe(state: State, replaced: Iterable[str]) -> dict[str, Any]:
-    segments = [[live.segment.name, live.part, live.checksum] for live in state.segments]
-    return {"settings": asdict(state.settings), "segments": segments, "replaced": sorted(replaced)}
+def describe(snapshot: Snapshot, replaced: Iterable[str]) -> dict[str, Any]:
+    segments = [[live.segment.name, live.partition, live.checksum] for live in snapshot.segments]
+    settings = asdict(snapshot.settings)
+    settings[_TRAINED_FILE] = settings.pop("trained_file")
+    return {"settings": settings, "segments": segments, "replaced": sorted(replaced)}
 
 
 def replaced(reading: Reading) -> set[str]:
@@ -38,20 +41,20 @@ class Loader:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._fits: WeakValueDictionary[object, Fit] = WeakValueDictionary()
+        self._trained_states: WeakValueDictionary[object, TrainedState] = WeakValueDictionary()
         self._segments: WeakValueDictionary[object, Segment] = WeakValueDictionary()
 
-    def remember(self, state: State) -> None:
+    def remember(self, snapshot: Snapshot) -> None:
         """The files of a state that is about to be committed are open already."""
-        if fit := state.fit:
-            self._fits[_fit_key(state.settings)] = fit
-            for live in state.segments:
-                self._segments[_segment_key(live.segment.name, fit, live.part)] = live.segment
+        if trained := snapshot.trained:
+            self._trained_states[_trained_key(snapshot.settings)] = trained
+            for live in snapshot.segments:
+                self._segments[_segment_key(live.segment.name, trained, live.partition)] = live.segment
 
-    def load(self, reading: Reading, previous: State | None) -> State:
+    def load(self, reading: Reading, previous: Snapshot | None) -> Snapshot:
         with damage_in(self._folder / NAME):
             settings = _settings(reading.manifest["settings"])
-            fit = self._fit(settings)
+            trained = self._trained(settings)
             deleted = defaultdict(list)
             for _, name, row in reading.deletions:
                 deleted[name].append(row)
@@ -59,33 +62,35 @@ class Loader:
                 {live.segment: live for live in previous.segments} if previous and not reading.whole else {}
             )
             segments = []
-            for name, part, checksum in reading.manifest["segments"]:
-                segment = self._segment(name, fit, part)
-                live = known.get(segment) or Live.whole(segment, part)
+            for name, partition, checksum in reading.manifest["segments"]:
+                segment = self._segment(name, trained, partition)
+                live = known.get(segment) or LiveSegment.whole(segment, partition)
                 segments.append(_without(live, deleted[name]) if name in deleted else live)
                 if segments[-1].checksum != checksum:
                     raise ValueError(f"its list of the rows deleted from {name} does not match its checksum")
-            state = State(settings, fit, tuple(segments))
-            if len(set(state.files()) - replaced(reading)) < len(list(state.files())):
+            snapshot = Snapshot(settings, trained, tuple(segments))
+            if len(set(snapshot.files()) - replaced(reading)) < len(list(snapshot.files())):
                 raise ValueError("it lists a file twice")
-        return state
+        return snapshot
 
-    def _fit(self, settings: Settings) -> Fit | None:
-        if settings.fit is None or settings.dim is None:
+    def _trained(self, settings: IndexSettings) -> TrainedState | None:
+        if settings.trained_file is None or settings.dim is None:
             return None
-        if (fit := self._fits.get(key := _fit_key(settings))) is None:
-            with damage_in(self._folder / settings.fit):
-                bundle.verify(data := self._open(settings.fit))
-                fit = Fit.from_arrays(bundle.read(data), settings.dim, settings.token_bits, settings.encoding)
-            self._fits[key] = fit
-        return fit
+        if (trained := self._trained_states.get(key := _trained_key(settings))) is None:
+            with damage_in(self._folder / settings.trained_file):
+                bundle.verify(data := self._open(settings.trained_file))
+                trained = TrainedState.from_arrays(
+                    bundle.read(data), settings.dim, settings.token_bits, settings.encoding
+                )
+            self._trained_states[key] = trained
+        return trained
 
-    def _segment(self, name: str, fit: Fit | None, part: int) -> Segment:
-        if fit is None or type(part) is not int or part not in range(len(fit.parts)):
+    def _segment(self, name: str, trained: TrainedState | None, partition: int) -> Segment:
+        if trained is None or type(partition) is not int or partition not in range(len(trained.partitions)):
             raise ValueError(f"it has no encoder for {name}")
-        if (segment := self._segments.get(key := _segment_key(name, fit, part))) is None:
+        if (segment := self._segments.get(key := _segment_key(name, trained, partition))) is None:
             with damage_in(self._folder / name):
-                segment = Segment(name, self._open(name), fit, part)
+                segment = Segment(name, self._open(name), trained, partition)
             self._segments[key] = segment
         return segment
 
@@ -96,24 +101,33 @@ class Loader:
             return mapped(file)
 
 
-def _fit_key(settings: Settings) -> object:
-    return settings.fit, settings.dim, settings.token_bits, settings.encoding
+def _trained_key(settings: IndexSettings) -> object:
+    return settings.trained_file, settings.dim, settings.token_bits, settings.encoding
 
 
-def _segment_key(name: str, fit: Fit, part: int) -> object:
-    codec = fit.parts[part].codec
-    return name, part, len(fit.parts), fit.tokens.dim, fit.tokens.bits, codec.kind, codec.columns
+def _segment_key(name: str, trained: TrainedState, partition: int) -> object:
+    codec = trained.partitions[partition].codec
+    return (
+        name,
+        partition,
+        len(trained.partitions),
+        trained.tokens.dim,
+        trained.tokens.bits,
+        codec.kind,
+        codec.columns,
+    )
 
 
-def _settings(fields: dict[str, Any]) -> Settings:
-    found = Settings(**fields)
+def _settings(fields: dict[str, Any]) -> IndexSettings:
+    rest = {name: value for name, value in fields.items() if name != _TRAINED_FILE}
+    found = IndexSettings(**rest, trained_file=fields.get(_TRAINED_FILE))
     check_settings(found.token_bits, found.dim, found.model, found.shape, found.fitted, found.changes)
-    if found.encoding not in KINDS or (found.fit is not None and found.dim is None):
+    if found.encoding not in KINDS or (found.trained_file is not None and found.dim is None):
         raise ValueError("its encoding is unknown, or its width is missing")
     return found
 
 
-def _without(live: Live, rows: list[int]) -> Live:
+def _without(live: LiveSegment, rows: list[int]) -> LiveSegment:
     """A commit deletes whole documents, and drops a segment that has none left."""
     if min(rows) < 0:
         raise ValueError("a deleted row is out of range")

@@ -6,20 +6,20 @@ from itertools import accumulate
 
 import numpy as np
 
-from ...caching import cached_property
-from ...effort import Effort
-from ...fitting import Fit
-from ...kernels import cascade
-from ...kernels.depth import Policy
-from ...kernels.jit import spread
-from ...kernels.shortlist import EncodingScan
-from ...kernels.table import PART, POSITION
-from ...records import Hit
-from ...strata import PART_SHIFT
-from ...tokens import TokenSets
+from ...core.caching import cached_property
+from ...core.documents import Hit
+from ...core.tokens import TokenSets
+from ...kernels.jit import parallel_for
+from ...search import cascade
+from ...search.cost_model import CostModel
+from ...search.depth import Policy
+from ...search.encoding_scan import EncodingScan, encoding_scan
+from ...search.segment_table import PARTITION, POSITION
+from ...training.strata import PARTITION_SHIFT
+from ...training.trained_state import TrainedState
 from ..protocol import Search
 from .segment import Segment
-from .state import Live, State
+from .snapshot import LiveSegment, Snapshot
 
 _CACHED_VIEWS = 16
 _POLICY = Policy()
@@ -28,48 +28,49 @@ _POLICY = Policy()
 class View:
     """A state's segments under one filter, laid out as `cascade.search` reads them."""
 
-    def __init__(self, fit: Fit, members: list[tuple[Live, np.ndarray]]) -> None:
-        self.fit, self.segments = fit, [live.segment for live, _ in members]
+    def __init__(self, trained: TrainedState, members: list[tuple[LiveSegment, np.ndarray]]) -> None:
+        self.trained, self.segments = trained, [live.segment for live, _ in members]
         self.firsts = [0, *accumulate(map(len, self.segments))]
         self.entries: list[tuple[Segment, np.ndarray]] = []  # the table points into these
         self.total = self.rows = self.tokens = 0
         table = []
-        for part in range(len(fit.parts)):
+        for partition in range(len(trained.partitions)):
             for (live, allowed), first in zip(members, self.firsts, strict=False):
                 segment = live.segment
-                if (mask := segment.within(part, allowed)) is None:
+                if (mask := segment.within(partition, allowed)) is None:
                     continue
                 count = int(np.count_nonzero(mask))
                 arrays = segment.codes, segment.factors, segment.addresses, segment.lengths, segment.passages
                 addresses = [array.ctypes.data for array in (*arrays, segment.profile.sketches)]
                 masked = mask.ctypes.data * (count < len(segment))
-                table.append([self.total, first, len(segment), part, *addresses, masked])
+                table.append([self.total, first, len(segment), partition, *addresses, masked])
                 self.entries.append((segment, mask))
                 self.total += len(segment)
                 self.rows += count
                 self.tokens += live.tokens * count // live.rows
         self.table = np.array(table, np.int64)
-        encoder, codec = fit.parts[0].encoder, fit.parts[0].codec
-        effort = Effort(encoder.shape, codec.kind, encoder.dim, self.total, self.rows, self.tokens)
-        self._effort = lru_cache(16)(partial(effort.choose, thin=not fit.given))
+        encoder, codec = trained.partitions[0].encoder, trained.partitions[0].codec
+        costs = CostModel(encoder.shape, codec.kind, encoder.dim, self.total, self.rows, self.tokens)
+        self._scan = lru_cache(16)(partial(encoding_scan, trained))
+        self._cheapest = lru_cache(16)(partial(costs.choose, thin=not trained.given))
 
     def request(self, search: Search) -> tuple[EncodingScan, cascade.Strata, cascade.Request]:
         k, candidates = min(search.k, self.rows), min(search.candidates or 0, self.rows)
         # An encoder that was given may not be centred, so it is allowed half the misses.
-        recall = 1 - (1 - search.recall) / (2 if self.fit.given else 1)
-        lone, pays = self._effort(k, recall)
+        recall = 1 - (1 - search.recall) / (2 if self.trained.given else 1)
+        scanned_repetitions, pays = self._cheapest(k, recall)
         exhaustive = candidates == self.rows if candidates else not pays
         request = cascade.Request(k, recall, candidates and max(candidates, k), exhaustive, _POLICY)
-        strata = self._as_one if exhaustive else self._by_part if candidates else self._by_stratum
-        return self.fit.scan(lone), strata, request
+        strata = self._as_one if exhaustive else self._by_partition if candidates else self._by_stratum
+        return self._scan(scanned_repetitions), strata, request
 
     @cached_property
     def _as_one(self) -> cascade.Strata:
-        return cascade.Strata(*np.array([[0], [self.total], [self.rows], [0]]), np.empty(0, np.int64))
+        return _as_strata([(0, self.total, self.rows, 0)], np.empty(0, np.int64))
 
     @cached_property
-    def _by_part(self) -> cascade.Strata:
-        return self._strata(-1 << PART_SHIFT)
+    def _by_partition(self) -> cascade.Strata:
+        return self._strata(-1 << PARTITION_SHIFT)
 
     @cached_property
     def _by_stratum(self) -> cascade.Strata:
@@ -79,20 +80,20 @@ class View:
         """Passages grouped by these bits of their stratum's number."""
         labels = np.concatenate([segment.profile.strata for segment, _ in self.entries]) & bits
         allowed = np.concatenate([mask for _, mask in self.entries])
-        parts, firsts = np.unique(self.table[:, PART], return_index=True)
+        partitions, firsts = np.unique(self.table[:, PARTITION], return_index=True)
         bounds = [*self.table[firsts, POSITION].tolist(), self.total]
         spans, moved, end = [], [], self.total
-        for part, start, stop in zip(parts.tolist(), bounds, bounds[1:], strict=False):
+        for partition, start, stop in zip(partitions.tolist(), bounds, bounds[1:], strict=False):
             own, mask = labels[start:stop], allowed[start:stop]
             held = own[mask]
             kinds, counts = np.unique(held[:: len(held) // 256 + 1], return_counts=True)
             others = np.flatnonzero((own != kinds[counts.argmax()]) & mask)
-            spans.append((start, stop, len(held) - len(others), part))
+            spans.append((start, stop, len(held) - len(others), partition))
             moved.append(start + others[np.argsort(own[others], kind="stable")])
             for size in np.unique(own[others], return_counts=True)[1].tolist():
-                spans.append((end, end + size, size, part))
+                spans.append((end, end + size, size, partition))
                 end += size
-        return cascade.Strata(*np.array(spans).T.copy(), np.concatenate(moved))
+        return _as_strata(spans, np.concatenate(moved))
 
     def members(self, strata: cascade.Strata) -> list[np.ndarray]:
         """Each stratum's positions."""
@@ -107,7 +108,7 @@ class View:
 
     def search(self, queries: TokenSets, search: Search) -> list[list[Hit]]:
         source, strata, request = self.request(search)
-        layout = self.fit.tokens.layout
+        layout = self.trained.tokens.layout
         rows, scores, _ = cascade.search(
             source, layout, self.table, strata, request, queries.addresses, queries.lengths
         )
@@ -122,22 +123,29 @@ class View:
         return hits
 
 
-def view_of(state: State, search: Search) -> View | None:
+def _as_strata(spans: list[tuple[int, int, int, int]], moved: np.ndarray) -> cascade.Strata:
+    starts, stops, sizes, partitions = np.array(spans, np.int64).T.copy()
+    return cascade.Strata(starts, stops, sizes, partitions, moved)
+
+
+def view_of(snapshot: Snapshot, search: Search) -> View | None:
     """None if the search allows no passage."""
-    if search.subset is None and (cached := state.views.get(search.where)) is not None:
+    if search.subset is None and (cached := snapshot.views.get(search.where)) is not None:
         return cached
-    masks = ((live, live.mask(search.where, search.subset)) for live in state.segments)
+    masks = ((live, live.mask(search.where, search.subset)) for live in snapshot.segments)
     members = [(live, mask) for live, mask in masks if mask.any()]
-    view = View(state.fit, members) if state.fit and members else None
+    view = View(snapshot.trained, members) if snapshot.trained and members else None
     if search.subset is None:
-        if len(state.views) >= _CACHED_VIEWS:
-            state.views.clear()
-        state.views[search.where] = view
+        if len(snapshot.views) >= _CACHED_VIEWS:
+            snapshot.views.clear()
+        snapshot.views[search.where] = view
     return view
 
 
-def search_state(state: State, queries: TokenSets, search: Search, threads: int | None) -> list[list[Hit]]:
-    if (view := view_of(state, search)) is None:
+def search_snapshot(
+    snapshot: Snapshot, queries: TokenSets, search: Search, threads: int | None
+) -> list[list[Hit]]:
+    if (view := view_of(snapshot, search)) is None:
         return [[] for _ in range(len(queries))]
     if len(queries) == 1:
         return view.search(queries, search)
@@ -146,5 +154,5 @@ def search_state(state: State, queries: TokenSets, search: Search, threads: int 
     def work(some: slice) -> None:
         results[some] = view.search(queries[some], search)
 
-    spread(work, len(queries), threads)
+    parallel_for(work, len(queries), threads)
     return results

@@ -7,17 +7,17 @@ from itertools import pairwise
 
 import numpy as np
 
-from ...batches import BATCH_BYTES, Labels, check_id, metadata_json
-from ...caching import cached_property
-from ...damage import SYMPTOMS, damage_in, damaged, read_json
-from ...fitting import Fit
-from ...records import Hit, Metadata
-from ...strata import CLASSES, PART_SHIFT, Profile
-from ...tokens import MAX_TOKENS
+from ...core.batches import BATCH_BYTES, Labels, check_id, metadata_json
+from ...core.caching import cached_property
+from ...core.documents import Hit, Metadata
+from ...core.errors import SYMPTOMS, damage_in, damaged, read_json
+from ...core.tokens import MAX_TOKENS
+from ...training.strata import CLASSES, PARTITION_SHIFT, Profile
+from ...training.trained_state import TrainedState
 from . import bundle
 from .bundle import check_offsets, expect
-from .columns import Columns
 from .keywords import Keywords
+from .metadata_index import MetadataIndex
 
 _CHECKED_ROWS = 4096  # at a time, which bounds the memory that `check` takes
 
@@ -75,9 +75,9 @@ class Segment:
     Tokens, text and metadata are too large to read then. Each is checked as it is used, and all by `check`.
     """
 
-    def __init__(self, name: str, data: memoryview, fit: Fit, part: int) -> None:
+    def __init__(self, name: str, data: memoryview, trained: TrainedState, partition: int) -> None:
         """`part` is that of its documents' first passages. Their other passages may be in others."""
-        arrays, tokens, encodings = bundle.read(data), fit.tokens, fit.parts[part].codec
+        arrays, tokens, encodings = bundle.read(data), trained.tokens, trained.partitions[partition].codec
         self.name, self.data, count = name, data, len(arrays["lengths"])
         self.lengths = expect(arrays, "lengths", np.int32, count)
         self.passages = expect(arrays, "passages", np.int32, count)
@@ -89,11 +89,19 @@ class Segment:
             raise ValueError("its token counts are out of range")
         if ((self.passages != 0) & (np.diff(self.passages, prepend=-1) != 1)).any():
             raise ValueError("its passages are out of order")
-        self._fit, self._part, self.is_outdated = fit, part, arrays.keys().isdisjoint(Profile._fields)
+        self._trained, self._partition, self.is_outdated = (
+            trained,
+            partition,
+            arrays.keys().isdisjoint(Profile._fields),
+        )
         if not self.is_outdated:
             strata = expect(arrays, "strata", np.int32, count)
-            parts, classes = np.divmod(strata, 1 << PART_SHIFT)
-            if parts.min() < 0 or parts.max() >= len(fit.parts) or classes.max() >= CLASSES:
+            partitions, classes = np.divmod(strata, 1 << PARTITION_SHIFT)
+            if (
+                partitions.min() < 0
+                or partitions.max() >= len(trained.partitions)
+                or classes.max() >= CLASSES
+            ):
                 raise ValueError("its strata are out of range")
             self.profile = Profile(strata, expect(arrays, "sketches", np.int64, count))
         self._tokens, self._offsets = tokens, tokens.offsets(self.lengths)
@@ -138,27 +146,29 @@ class Segment:
         batch = np.cumsum(self.lengths, dtype=np.int64) * 4 * self._tokens.dim // (BATCH_BYTES // 8)
         with damage_in(self.name):
             profiles = [
-                self._fit.profile(self._tokens.decode(self.records(rows), self.lengths[rows]), self._part)
+                self._trained.profile(
+                    self._tokens.decode(self.records(rows), self.lengths[rows]), self._partition
+                )
                 for rows in np.split(np.arange(len(self)), np.flatnonzero(np.diff(batch)) + 1)
             ]
         return Profile(*map(np.concatenate, zip(*profiles, strict=True)))
 
     @cached_property
-    def parts(self) -> np.ndarray:
+    def partitions(self) -> np.ndarray:
         """The part that each row was encoded for."""
-        return (self.profile.strata >> PART_SHIFT).astype(np.uint8)
+        return (self.profile.strata >> PARTITION_SHIFT).astype(np.uint8)
 
     @cached_property
-    def _distinct_parts(self) -> list[int]:
-        return np.flatnonzero(np.bincount(self.parts)).tolist()
+    def _distinct_partitions(self) -> list[int]:
+        return np.flatnonzero(np.bincount(self.partitions)).tolist()
 
-    def within(self, part: int, mask: np.ndarray) -> np.ndarray | None:
+    def within(self, partition: int, mask: np.ndarray) -> np.ndarray | None:
         """A mask that allows some row, narrowed to the rows of one part. None if that leaves no row."""
-        if part not in self._distinct_parts:
+        if partition not in self._distinct_partitions:
             return None
-        if len(self._distinct_parts) == 1:
+        if len(self._distinct_partitions) == 1:
             return mask
-        return narrowed if (narrowed := mask & (self.parts == part)).any() else None
+        return narrowed if (narrowed := mask & (self.partitions == partition)).any() else None
 
     @cached_property
     def firsts(self) -> np.ndarray:
@@ -171,7 +181,7 @@ class Segment:
         return dict(zip(self._ids.all()[::-1], range(len(self) - 1, -1, -1), strict=True))
 
     @cached_property
-    def columns(self) -> Columns:
+    def metadata_index(self) -> MetadataIndex:
         name, metadata, count = self.name, self._metadata, len(self)
 
         def load() -> list[Metadata]:  # with no reference to the segment, whose map a cycle would keep
@@ -181,7 +191,7 @@ class Segment:
                     raise ValueError("its metadata is not a dictionary for each row")
             return entries
 
-        return Columns(count, load)
+        return MetadataIndex(count, load)
 
     def span(self, first: int) -> range:
         """The rows of the document that starts at `first`."""

@@ -10,24 +10,25 @@ from typing import Any
 
 import numpy as np
 
-from ... import forks
-from ...batches import Batch
-from ...codecs.tokens import TokenCodec
+from ...codecs.token_codec import TokenCodec
+from ...core import forks
+from ...core.batches import Batch
+from ...core.documents import Document, Hit, Passage
+from ...core.filters import Filter
+from ...core.tokens import TokenSets
 from ...encoder import Encoder
-from ...filters import Filter
-from ...fitting import Fit, Shape
-from ...records import Document, Hit, Passage
-from ...tokens import TokenSets
+from ...search import fusion
+from ...training.trained_state import Shape, TrainedState
 from .. import disk
+from ..maintenance import deferrable
 from ..protocol import CLOSED, Options, Search, check_refoldable, check_width, describe
-from ..review import deferrable
-from . import hybrid, safekeeping, upkeep
+from . import backup, bm25, maintenance
 from .catalog import FORMAT
-from .draft import Draft
 from .following import Following
-from .media import Medium, Memory, Source
-from .search import search_state
-from .state import Settings, State
+from .search import search_snapshot
+from .snapshot import IndexSettings, Snapshot
+from .storage import Memory, Source, Storage
+from .transaction import Transaction
 
 
 class LocalStore:
@@ -35,159 +36,167 @@ class LocalStore:
         self.path = None if location is None else Path(location).expanduser().absolute()
         self._source: Source = Memory() if self.path is None else Following(self.path, options.create)
         self._threads = options.threads
-        self._search: Callable[..., list[list[Hit]]] = search_state
+        self._search: Callable[..., list[list[Hit]]] = search_snapshot
         if options.device:
-            from .gpu import DeviceSearch
+            from .device_search import DeviceSearch
 
             self._search = DeviceSearch(options.device)
         self._write_lock = forks.Lock()
         self._writer: int | None = None  # the process that is in a write, which a child forked then is not
         try:
-            state = self._source.current() or self._create(options)
-            if options.encoder and state.fit is None:
-                state = self._adopt(options.encoder)
+            snapshot = self._source.current() or self._create(options)
+            if options.encoder and snapshot.trained is None:
+                snapshot = self._adopt(options.encoder)
             options.check_against(
-                state.settings.token_bits, state.settings.encoding, state.fit.given if state.fit else None
+                snapshot.settings.token_bits,
+                snapshot.settings.encoding,
+                snapshot.trained.given if snapshot.trained else None,
             )
         except BaseException:
             self.close()
             raise
 
-    def _create(self, options: Options) -> State:
-        with self._source.writing() as medium:
-            if medium.current() is None:
-                medium.commit(State(Settings(options.token_bits or 8, options.encoding or "rabitq")), {})
-        return self.state
+    def _create(self, options: Options) -> Snapshot:
+        with self._source.writing() as storage:
+            if storage.current() is None:
+                storage.commit(
+                    Snapshot(IndexSettings(options.token_bits or 8, options.encoding or "rabitq")), {}
+                )
+        return self.snapshot
 
-    def _adopt(self, given: Encoder) -> State:
+    def _adopt(self, given: Encoder) -> Snapshot:
         """An index that has never held a document can still be given an encoder."""
-        with self._drafting() as draft:
-            if draft.fit is None:
-                draft.change(dim=given.dim)
-                draft.fit = Fit(TokenCodec(given.dim, draft.settings.token_bits), given=given)
-        return self.state
+        with self._transaction() as transaction:
+            if transaction.trained is None:
+                transaction.change(dim=given.dim)
+                transaction.trained = TrainedState(
+                    TokenCodec(given.dim, transaction.settings.token_bits), given=given
+                )
+        return self.snapshot
 
     @property
-    def state(self) -> State:
+    def snapshot(self) -> Snapshot:
         return _latest(self._source)
 
     @contextmanager
-    def _drafting(self) -> Iterator[Draft]:
+    def _transaction(self) -> Iterator[Transaction]:
         with self._write_lock:
             if self._writer == os.getpid():
                 raise RuntimeError("an index cannot be changed by the generator that is feeding its add")
             try:
                 self._writer = os.getpid()
-                with self._source.writing() as medium:
-                    with Draft(medium, _latest(medium), self._threads) as draft:
-                        yield draft
-                        draft.commit()
-                    self._tidy(medium)
+                with self._source.writing() as storage:
+                    with Transaction(storage, _latest(storage), self._threads) as transaction:
+                        yield transaction
+                        transaction.commit()
+                    self._maintain(storage)
             finally:
                 self._writer = None
 
-    def _tidy(self, medium: Medium) -> None:
+    def _maintain(self, storage: Storage) -> None:
         with deferrable():
-            while upkeep.is_due(state := _latest(medium)):
-                with Draft(medium, state, self._threads) as draft:
-                    upkeep.tidy(draft)
-                    draft.commit()
+            while maintenance.is_due(snapshot := _latest(storage)):
+                with Transaction(storage, snapshot, self._threads) as transaction:
+                    maintenance.compact(transaction)
+                    transaction.commit()
 
     @property
     def dim(self) -> int | None:
-        return self.state.settings.dim
+        return self.snapshot.settings.dim
 
     @property
     def model(self) -> dict[str, Any] | None:
-        return self.state.settings.model
+        return self.snapshot.settings.model
 
     def bind_model(self, model: dict[str, Any]) -> dict[str, Any]:
         if self.model is None:
-            with self._drafting() as draft:
-                draft.change(model=draft.settings.model or model)
+            with self._transaction() as transaction:
+                transaction.change(model=transaction.settings.model or model)
         return self.model or model
 
     def put(self, batches: Iterable[Batch]) -> None:
-        with self._drafting() as draft:
+        with self._transaction() as transaction:
             for batch in batches:
-                draft.add(batch)
+                transaction.add(batch)
 
     def delete(self, ids: set[str] | None, where: Filter | None) -> int:
-        with self._drafting() as draft:
-            return draft.delete(ids, where)
+        with self._transaction() as transaction:
+            return transaction.delete(ids, where)
 
     def optimize(self, shape: Shape | None) -> None:
-        with self._drafting() as draft:
+        with self._transaction() as transaction:
             if shape:
-                check_refoldable(draft.fit)
-                draft.change(shape=list(shape))
-            upkeep.tidy(draft, everything=True)
+                check_refoldable(transaction.trained)
+                transaction.change(shape=list(shape))
+            maintenance.compact(transaction, everything=True)
 
     def get(self, ids: Sequence[str], vectors: bool) -> list[Document | None]:
-        state = self.state
+        snapshot = self.snapshot
 
         def document(id: str) -> Document | None:
-            if (found := state.find(id)) is None:
+            if (found := snapshot.find(id)) is None:
                 return None
             segment, rows = found
-            sets: Iterable[Any] = state.decode(segment, rows) if vectors else repeat(None)
+            sets: Iterable[Any] = snapshot.decode(segment, rows) if vectors else repeat(None)
             passages = map(Passage, sets, map(segment.text, rows), map(segment.attachment, rows))
             return Document(id, list(passages), segment.metadata(rows[0]))
 
         return list(map(document, ids))
 
     def tokens(self, id: str, passage: int) -> np.ndarray | None:
-        state = self.state
-        if (found := state.find(id)) is None or passage not in range(len(found[1])):
+        snapshot = self.snapshot
+        if (found := snapshot.find(id)) is None or passage not in range(len(found[1])):
             return None
         segment, rows = found
-        return state.decode(segment, rows[passage : passage + 1])[0]
+        return snapshot.decode(segment, rows[passage : passage + 1])[0]
 
     def ids(self, where: Filter | None) -> list[str]:
-        return [live.segment.id(row) for live in self.state.segments for row in live.select(where)]
+        return [live.segment.id(row) for live in self.snapshot.segments for row in live.select(where)]
 
     def count(self) -> int:
-        return sum(live.documents for live in self.state.segments)
+        return sum(live.documents for live in self.snapshot.segments)
 
     def search(self, queries: TokenSets, search: Search) -> list[list[Hit]]:
-        state = self.state
-        check_width(queries, state.settings.dim, "the query")
+        snapshot = self.snapshot
+        check_width(queries, snapshot.settings.dim, "the query")
         if search.texts is None:
-            return self._search(state, queries, search, self._threads)
-        deep = replace(search, k=max(search.k, hybrid.DEPTH))
-        by_words = map(hybrid.Bm25(state, deep).search, search.texts)
-        by_meaning = self._search(state, queries, deep, self._threads)
-        return [hybrid.fuse(lists, search.k) for lists in zip(by_meaning, by_words, strict=True)]
+            return self._search(snapshot, queries, search, self._threads)
+        deep = replace(search, k=max(search.k, fusion.DEPTH))
+        by_words = map(bm25.Bm25(snapshot, deep).search, search.texts)
+        by_meaning = self._search(snapshot, queries, deep, self._threads)
+        return [fusion.fuse(lists, search.k) for lists in zip(by_meaning, by_words, strict=True)]
 
     def info(self) -> dict[str, Any]:
-        state = self.state
-        size = disk.size(self.path) if self.path else sum(len(live.segment.data) for live in state.segments)
+        snapshot = self.snapshot
+        size = (
+            disk.size(self.path) if self.path else sum(len(live.segment.data) for live in snapshot.segments)
+        )
         return {
             "location": self.path and str(self.path.resolve()),
-            "documents": sum(live.documents for live in state.segments),
-            "passages": state.rows,
-            "tokens": state.tokens,
-            "dim": state.settings.dim,
-            "token_bits": state.settings.token_bits,
-            **describe(state.fit, state.settings.encoding),
+            "documents": sum(live.documents for live in snapshot.segments),
+            "passages": snapshot.rows,
+            "tokens": snapshot.tokens,
+            "dim": snapshot.settings.dim,
+            "token_bits": snapshot.settings.token_bits,
+            **describe(snapshot.trained, snapshot.settings.encoding),
             "bytes": size,
             "format": FORMAT,
-            "model": state.settings.model,
+            "model": snapshot.settings.model,
         }
 
     def check(self) -> None:
         if self.path:
-            safekeeping.check(self.path)
+            backup.check(self.path)
 
     def backup(self, target: str | os.PathLike[str]) -> None:
-        safekeeping.backup(self.state, Path(target).expanduser().resolve())
+        backup.backup(self.snapshot, Path(target).expanduser().resolve())
 
     def close(self) -> None:
         with self._write_lock:
             self._source.close()
 
 
-def _latest(source: Source) -> State:
-    if (state := source.current()) is None:
+def _latest(source: Source) -> Snapshot:
+    if (snapshot := source.current()) is None:
         raise ValueError(CLOSED)
-    return state
+    return snapshot

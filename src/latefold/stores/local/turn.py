@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from ... import forks
+from ...core import forks
 from .. import disk
 from .catalog import NAME, Catalog
 from .connection import is_writable

@@ -18,7 +18,7 @@ from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from ...fitting import Shape
+from ...training.trained_state import Shape
 
 MAX_TERMS = 4096  # in a row, and in one `Has`
 Field = Literal["record", "label", "text"]
@@ -79,12 +79,12 @@ class Driver(Protocol):
         that race, exactly one succeeds. Revision 0 stands for no index, and creates it.
         """
 
-    def create(self, generation: str, size: int, fit: bytes) -> None:
+    def create(self, generation: str, size: int, trained: bytes) -> None:
         """Make an empty generation for vectors of `size` numbers, and keep `fit` (some megabytes) with it.
         Its name is 8 hex digits, and is never used twice.
         """
 
-    def fit(self, generation: str) -> bytes: ...
+    def trained(self, generation: str) -> bytes: ...
 
     def generations(self) -> list[str]:
         """All that exist, even in part."""
@@ -97,7 +97,7 @@ class Driver(Protocol):
         may be empty, and no key is given twice. Each row changes atomically; the whole call, if possible.
         """
 
-    def tidy(self, generation: str, *, everything: bool) -> None:
+    def compact(self, generation: str, *, everything: bool) -> None:
         """Build or refresh the ANN index if that is due; with `everything`, do so anyway, and compact. This
         follows each add and each refit, so it must be quick when nothing is due.
         """

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from ... import forks
+from ...core import forks
 from .. import disk
 from .term_index import TermIndexes
 from .urls import Url

@@ -10,13 +10,13 @@ from itertools import accumulate
 
 import numpy as np
 
-from ...batches import Batch, runs
-from ...filters import Filter
-from ...fitting import Fit, folded
-from ...kernels.jit import spread
-from ...npz import Arrays
-from ...records import Document, Passage
-from ...tokens import TokenSets
+from ...core.batches import Batch, batched
+from ...core.documents import Document, Passage
+from ...core.filters import Filter
+from ...core.npz import Arrays
+from ...core.tokens import TokenSets
+from ...kernels.jit import parallel_for
+from ...training.trained_state import TrainedState, folded
 from ..protocol import damage_in
 from .driver import MAX_TERMS, Driver, Field, Has, Join, Where
 from .rows import Label, document_rows, first_key, key_of, read_content, read_records
@@ -41,45 +41,49 @@ class Selection:
 
 
 class Generation:
-    def __init__(self, driver: Driver, name: str, fit: Fit, scale: float) -> None:
-        self.driver, self.name, self.fit, self.scale = driver, name, fit, scale
+    def __init__(self, driver: Driver, name: str, trained: TrainedState, scale: float) -> None:
+        self.driver, self.name, self.trained, self.scale = driver, name, trained, scale
         self._counts = lru_cache(64)(lambda where, _: driver.count(name, where))
 
     @classmethod
-    def create(cls, driver: Driver, name: str, fit: Fit, sample: TokenSets | None) -> "Generation":
+    def create(
+        cls, driver: Driver, name: str, trained: TrainedState, sample: TokenSets | None
+    ) -> "Generation":
         """With no sample, it only keeps a given encoder until there are documents."""
-        encoder, scale = fit.encoder, 1.0
+        encoder, scale = trained.encoder, 1.0
         assert encoder
         if sample:
             scale = float(np.linalg.norm(folded(encoder, sample[:16]).astype(float), axis=1).mean()) or 1.0
-        np.savez(blob := io.BytesIO(), scale=scale, **fit.arrays())  # type: ignore[arg-type]
+        np.savez(blob := io.BytesIO(), scale=scale, **trained.arrays())  # type: ignore[arg-type]
         driver.create(name, encoder.size, blob.getvalue())
-        return cls(driver, name, fit, scale)
+        return cls(driver, name, trained, scale)
 
     @classmethod
     def load(cls, driver: Driver, state: State) -> "Generation":
         assert state.generation and state.dim
-        blob = io.BytesIO(driver.fit(state.generation))
+        blob = io.BytesIO(driver.trained(state.generation))
         with damage_in(f"the encoder in {driver.location}"):
             arrays = Arrays(blob)
-            fit = Fit.from_arrays(arrays, state.dim, state.token_bits, "float")
-            if not 0 < (scale := float(arrays["scale"])) < np.inf or len(fit.parts) > 1:
+            trained = TrainedState.from_arrays(arrays, state.dim, state.token_bits, "float")
+            if not 0 < (scale := float(arrays["scale"])) < np.inf or len(trained.partitions) > 1:
                 raise ValueError("its scale is out of range, or it has several centres")
-            return cls(driver, state.generation, fit, scale)
+            return cls(driver, state.generation, trained, scale)
 
     def vectors(self, sets: TokenSets, threads: int | None) -> np.ndarray:
         """Encodings less their mean, which keeps every query's order and suits graphs and quantisers."""
-        (part,) = self.fit.parts
-        out = np.empty((len(sets), part.encoder.size), np.float32)
+        (partition,) = self.trained.partitions
+        out = np.empty((len(sets), partition.encoder.size), np.float32)
 
         def work(some: slice) -> None:
-            out[some] = (folded(part.encoder, sets[some]) - part.codec.mean[: out.shape[1]]) / self.scale
+            out[some] = (
+                folded(partition.encoder, sets[some]) - partition.codec.mean[: out.shape[1]]
+            ) / self.scale
 
-        spread(work, len(sets), threads, grain=16)
+        parallel_for(work, len(sets), threads, grain=16)
         return np.clip(out, -1e4, 1e4, out=out)  # within a half float
 
     def decode(self, records: Sequence[bytes]) -> TokenSets:
-        return self.fit.tokens.decode(*read_records(records))
+        return self.trained.tokens.decode(*read_records(records))
 
     def fetch(self, keys: Iterable[str], *fields: Field) -> dict[str, list[bytes]]:
         distinct = list(dict.fromkeys(keys))
@@ -97,7 +101,7 @@ class Generation:
 
     def select(self, selection: Selection) -> Iterator[Label]:
         if selection.ids is not None:
-            keys = runs(map(key_of, selection.ids), _READ_ROWS)
+            keys = batched(map(key_of, selection.ids), _READ_ROWS)
             found: Iterable = (row for run in keys for row in self.fetch(run, "label").items())
         elif test := prefilter(selection.where, None):
             where: Where = _FIRSTS if test is True else Join("all", (_FIRSTS, test))
@@ -142,7 +146,7 @@ class Generation:
 
     def _later_passages(self, ids: Iterable[str]) -> Iterator[str]:
         """The keys of all but their first passages, with any that an interrupted write left behind."""
-        for run in runs(ids, MAX_TERMS):
+        for run in batched(ids, MAX_TERMS):
             firsts = set(map(key_of, run))
             where = Join("all", (Has(tuple({id_term(id) for id in run})), Join("none", (_FIRSTS,))))
             yield from (key for key, _ in self.driver.scan(self.name, where, []) if first_key(key) in firsts)
@@ -151,11 +155,11 @@ class Generation:
         starts = np.arange(len(batch.sets)) - batch.labels.passages
         for run in np.split(np.arange(len(starts)), np.flatnonzero(np.diff(starts // _WRITE_ROWS)) + 1):
             some = Batch(batch.labels.take(run), batch.sets.take(run))
-            encoded = self.vectors(some.sets, threads), self.fit.records(some.sets, threads)
+            encoded = self.vectors(some.sets, threads), self.trained.records(some.sets, threads)
             rows = document_rows(some, strata[run], *encoded)
             stale = set(self._later_passages(set(some.labels.ids))) - {row.key for row in rows}
             self.driver.write(self.name, rows, sorted(stale))
 
     def delete(self, ids: Sequence[str]) -> None:
-        for run in runs(ids, MAX_TERMS):
+        for run in batched(ids, MAX_TERMS):
             self.driver.write(self.name, [], [*self._later_passages(run), *map(key_of, run)])

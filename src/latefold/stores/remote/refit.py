@@ -12,11 +12,11 @@ from zlib import crc32
 
 import numpy as np
 
-from ...batches import BATCH_BYTES, runs
-from ...codecs.tokens import TokenCodec
-from ...fitting import Fit, Shape
-from ...tokens import TokenSets
-from ..review import refit_is_due
+from ...codecs.token_codec import TokenCodec
+from ...core.batches import BATCH_BYTES, batched
+from ...core.tokens import TokenSets
+from ...training.drift import refit_is_due
+from ...training.trained_state import Shape, TrainedState
 from .driver import Driver, Row, Unavailable
 from .generation import Generation
 from .rows import Label, first_key, row_terms, with_stratum
@@ -30,16 +30,18 @@ def draw_sample(generation: Generation) -> TokenSets | None:
     """Rows at random, as many as fit in memory."""
     keys = (key for key, _ in generation.driver.scan(generation.name, None, []))
     arrays: list[np.ndarray] = []
-    for run in runs(heapq.nsmallest(_SAMPLE_ROWS, keys, key=lambda key: crc32(key.encode())), 32):
+    for run in batched(heapq.nsmallest(_SAMPLE_ROWS, keys, key=lambda key: crc32(key.encode())), 32):
         arrays += generation.decode([row[0] for row in generation.fetch(run, "record").values()]).arrays
         if sum(tokens.nbytes for tokens in arrays) > 2 * BATCH_BYTES:
             break
-    return TokenSets.trusted(arrays, generation.fit.tokens.dim) if arrays else None
+    return TokenSets.trusted(arrays, generation.trained.tokens.dim) if arrays else None
 
 
-def is_unfit(fit: Fit, sample: TokenSets, fitted: int, rows: int) -> bool:
-    homes = np.zeros(len(sample), np.intp)
-    return fit.tokens.can_grow(int(sample.lengths.sum())) or refit_is_due(fit, sample, homes, fitted, rows, 1)
+def is_stale(trained: TrainedState, sample: TokenSets, fitted: int, rows: int) -> bool:
+    assignments = np.zeros(len(sample), np.intp)
+    return trained.tokens.can_grow(int(sample.lengths.sum())) or refit_is_due(
+        trained, sample, assignments, fitted, rows, 1
+    )
 
 
 def is_dwarfed(state: State, arriving: int) -> bool:
@@ -55,20 +57,20 @@ def check_size(driver: Driver, size: int) -> None:
         )
 
 
-def new_fit(driver: Driver, state: State, old: Generation | None, sample: TokenSets) -> Fit:
+def retrain(driver: Driver, state: State, old: Generation | None, sample: TokenSets) -> TrainedState:
     repetitions, buckets, block = state.shape or driver.shape
     shape: Shape = repetitions, buckets, block
     if not state.shape:  # narrow tokens fill fewer buckets and numbers
         shape = repetitions, min(buckets, 8 * sample.dim), min(block, sample.dim)
-    fit = old.fit if old else Fit(TokenCodec(sample.dim, state.token_bits))
-    return fit.refitted(sample, "float", shape, most=1).grown(sample)
+    trained = old.trained if old else TrainedState(TokenCodec(sample.dim, state.token_bits))
+    return trained.retrained(sample, "float", shape, most=1).grown(sample)
 
 
 def rebuild(
     driver: Driver,
     state: State,
     old: Generation | None,
-    fit: Fit,
+    trained: TrainedState,
     sample: TokenSets | None,
     threads: int | None,
     *,
@@ -87,12 +89,12 @@ def rebuild(
         if ledger.change(announce).building != name:
             return None
         with ledger.beating(name):
-            new = Generation.create(driver, name, fit, sample)
+            new = Generation.create(driver, name, trained, sample)
             copied, strata = _copy(old, new, threads) if old else (0, [])
             if rows := 0 if loading else copied:
-                driver.tidy(name, everything=False)
+                driver.compact(name, everything=False)
         outcome = {
-            "dim": fit.tokens.dim,
+            "dim": trained.tokens.dim,
             "shape": state.shape,
             "reviewed": rows,
             "changes": 0,
@@ -118,7 +120,7 @@ def _copy(old: Generation, new: Generation, threads: int | None) -> tuple[int, l
     Records are copied as they are, since they never depend on the encoder.
     """
     count, present = 0, set()
-    for run in runs(old.driver.scan(old.name, None, ["record", "label", "text"]), _COPY_ROWS):
+    for run in batched(old.driver.scan(old.name, None, ["record", "label", "text"]), _COPY_ROWS):
         labels = {key: fields[1] for key, fields in run if key == first_key(key)}
         others = old.fetch({first_key(key) for key, _ in run} - labels.keys(), "label")
         labels |= {key: label for key, (label,) in others.items()}
@@ -127,7 +129,7 @@ def _copy(old: Generation, new: Generation, threads: int | None) -> tuple[int, l
         if not run:
             continue
         sets = old.decode([fields[0] for _, fields in run])
-        vectors, strata = new.vectors(sets, threads), new.fit.profile(sets).strata.tolist()
+        vectors, strata = new.vectors(sets, threads), new.trained.profile(sets).strata.tolist()
         rows = [
             Row(key, with_stratum(terms[first_key(key)][key not in terms], stratum), vector, *fields)
             for (key, fields), vector, stratum in zip(run, vectors, strata, strict=True)

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...batches import Batch
-from ...damage import SYMPTOMS, damage_in, damaged, read_json
-from ...records import Metadata
-from ...strata import TYPICAL_STRATUM
+from ...core.batches import Batch
+from ...core.documents import Metadata
+from ...core.errors import SYMPTOMS, damage_in, damaged, read_json
+from ...training.strata import TYPICAL_STRATUM
 from .driver import Row
 from .terms import FIRST, id_term, metadata_terms, stratum_term
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ...batches import runs
-from ...effort import GROWTH
-from ...kernels import depth as policy
-from ...kernels.depth import FEWEST
-from ...kernels.jit import spread
-from ...records import Hit
-from ...strata import sketches
-from ...tokens import TokenSets
+from ...core.batches import batched
+from ...core.documents import Hit
+from ...core.tokens import TokenSets
+from ...kernels.jit import parallel_for
+from ...search import depth as policy
+from ...search.cost_model import GROWTH
+from ...search.depth import FEWEST
+from ...training.strata import sketches
 from ..protocol import Search
 from .generation import Generation, Selection
 from .rows import Label, first_key, passage_of, read_content, read_records
@@ -98,7 +98,7 @@ class Searcher:
                     hits = self._hits(scores)
                     results[item] = hits if len(hits) == self.search.k else None
 
-        spread(work, len(queries), threads)
+        parallel_for(work, len(queries), threads)
         rest = [item for item, hits in enumerate(results) if hits is None]
         for item, scores in zip(rest, self._exhaustive(queries.take(rest)), strict=True):
             results[item] = self._hits(scores)
@@ -106,14 +106,17 @@ class Searcher:
 
     def _score(self, queries: Iterable[np.ndarray], keys: list[str]) -> list[Scores]:
         found = self.generation.fetch(keys, "record")
-        records, codec = read_records([record for (record,) in found.values()]), self.generation.fit.tokens
+        records, codec = (
+            read_records([record for (record,) in found.values()]),
+            self.generation.trained.tokens,
+        )
         return [dict(zip(found, codec.score(query, *records).tolist(), strict=True)) for query in queries]
 
     def _exhaustive(self, queries: TokenSets) -> list[Scores]:
         """One pass for all the queries. It keeps spares, for documents that are deleted meanwhile."""
         results: list[Scores] = [{} for _ in queries.arrays]
         labels, kept = self.generation.select(self.selection) if results else (), 2 * self.search.k + FEWEST
-        for keys in runs((key for label in labels for key in label.keys()), _FETCH_ROWS):  # noqa: SIM118
+        for keys in batched((key for label in labels for key in label.keys()), _FETCH_ROWS):  # noqa: SIM118
             for item, scores in enumerate(self._score(queries.arrays, keys)):
                 results[item] |= scores
                 if len(results[item]) > 4 * kept:
@@ -155,7 +158,7 @@ class Searcher:
         """Scores down the database's shortlists, as deep as is needed, or None if all must be scored."""
         if not self.strata:
             return None
-        search, encoder = self.search, self.generation.fit.parts[0].encoder
+        search, encoder = self.search, self.generation.trained.partitions[0].encoder
         vector = encoder.fold(query, query=True, threads=1)[0]
         caution = policy.crowding(encoder.plan, vector, int(query.lengths[0]))
         caution /= _RERANK_SHARE if self.generation.driver.graph else 1
@@ -199,12 +202,12 @@ class Searcher:
         return len(shortlist.keys) >= depth
 
     def _rerank(self, query: np.ndarray, keys: list[str], scored: _Scored) -> None:
-        fit = self.generation.fit
-        for run in runs([key for key in keys if key not in scored.seen], _FETCH_ROWS):
+        trained = self.generation.trained
+        for run in batched([key for key in keys if key not in scored.seen], _FETCH_ROWS):
             found = self.generation.fetch(self._allowed(run), "record")
             records = read_records([record for (record,) in found.values()])
-            scored.scores.update(zip(found, fit.tokens.score(query, *records).tolist(), strict=True))
-            offsets = fit.tokens.means(*records) - fit.parts[0].center
+            scored.scores.update(zip(found, trained.tokens.score(query, *records).tolist(), strict=True))
+            offsets = trained.tokens.means(*records) - trained.partitions[0].center
             scored.sketches.update(zip(found, sketches(offsets).tolist(), strict=True))
             scored.seen.update(run)
 
@@ -221,7 +224,7 @@ class Searcher:
     def _hits(self, scores: Scores) -> list[Hit]:
         """The best k that are still there, and still allowed."""
         hits: list[Hit] = []
-        for run in runs(_best(scores, len(scores)), self.search.k):
+        for run in batched(_best(scores, len(scores)), self.search.k):
             rows = self.generation.fetch([*run, *map(first_key, run)], "label", "text")
             for key in run:
                 row, first = rows.get(key), rows.get(first_key(key))

@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from ...damage import DamagedIndexError, damage_in
-from ...strata import TYPICAL_STRATUM
+from ...core.errors import DamagedIndexError, damage_in
+from ...training.strata import TYPICAL_STRATUM
 from ..protocol import check_settings
 from .driver import Driver, Unavailable
 

@@ -13,15 +13,17 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
-from ... import forks
-from ...batches import Batch
-from ...codecs.tokens import TokenCodec
-from ...filters import Filter
-from ...fitting import Fit, Shape
-from ...records import Document, Hit
-from ...tokens import TokenSets
-from ..protocol import CLOSED, DamagedIndexError, Options, Search, check_refoldable, check_width, describe
-from ..review import deferrable, review_is_due
+from ...codecs.token_codec import TokenCodec
+from ...core import forks
+from ...core.batches import Batch
+from ...core.documents import Document, Hit
+from ...core.errors import DamagedIndexError
+from ...core.filters import Filter
+from ...core.tokens import TokenSets
+from ...training.drift import review_is_due
+from ...training.trained_state import Shape, TrainedState
+from ..maintenance import deferrable
+from ..protocol import CLOSED, Options, Search, check_refoldable, check_width, describe
 from . import refit
 from .driver import Driver, Gone, Unavailable
 from .generation import Generation, Selection
@@ -56,7 +58,7 @@ class RemoteStore:
     def __init__(self, driver: Driver, options: Options) -> None:
         self.driver, self._ledger, self._threads = driver, Ledger(driver), options.threads
         self._cached: Generation | None = None
-        self._upkeep_lock = forks.Lock()
+        self._maintenance_lock = forks.Lock()
         self._calls: set[object] = set()  # under way
         self._closed, self._released = False, threading.Lock()
         self._changes, self._uncounted = 0, math.inf  # rows written since the last review, and the last count
@@ -74,9 +76,9 @@ class RemoteStore:
         if options.create and self.driver.state() is None:
             self._ledger.create(State(options.token_bits or 8))
         while given and not (state := self._ledger.settled()).generation:
-            fit = Fit(TokenCodec(given.dim, state.token_bits), given=given)
-            refit.rebuild(self.driver, state, None, fit, None, None, loading=True)
-        held = self._read(lambda _, generation: generation.fit.given, None) if given else None
+            trained = TrainedState(TokenCodec(given.dim, state.token_bits), given=given)
+            refit.rebuild(self.driver, state, None, trained, None, None, loading=True)
+        held = self._read(lambda _, generation: generation.trained.given, None) if given else None
         options.check_against(self._ledger.read().token_bits, self.driver.encoding, held)
 
     def _generation(self, state: State) -> Generation | None:
@@ -135,16 +137,18 @@ class RemoteStore:
         for batch in _all_checked(batches):
             self._write(partial(self._put, batch, not rows))
             rows += len(batch.sets)
-        self._upkeep(rows)
+        self._maintain(rows)
 
     def _put(self, batch: Batch, first: bool, state: State, generation: Generation | None) -> None:
         check_width(batch.sets, state.dim, f"document {batch.labels.ids[0]!r}")
         dwarfed = first and refit.is_dwarfed(state, len(batch.sets))
-        while dwarfed or not (generation and generation.fit.parts):  # then the fit is made from this batch
+        while dwarfed or not (
+            generation and generation.trained.partitions
+        ):  # then the fit is made from this batch
             self._rebuild(state, generation, batch.sets, loading=True)
             if self._ledger.settled().generation != state.generation:
                 return  # `_write` comes round again
-        strata = generation.fit.profile(batch.sets).strata
+        strata = generation.trained.profile(batch.sets).strata
         if not set(present := untypical(strata)) <= set(state.strata):
             self._ledger.note_strata(generation.name, present)
         generation.put(batch, strata, self._threads)
@@ -152,8 +156,8 @@ class RemoteStore:
     def _rebuild(
         self, state: State, old: Generation | None, sample: TokenSets, *, loading: bool = False
     ) -> bool:
-        fit = refit.new_fit(self.driver, state, old, sample)
-        new = refit.rebuild(self.driver, state, old, fit, sample, self._threads, loading=loading)
+        trained = refit.retrain(self.driver, state, old, sample)
+        new = refit.rebuild(self.driver, state, old, trained, sample, self._threads, loading=loading)
         self._cached = new or self._cached
         return new is not None
 
@@ -168,21 +172,21 @@ class RemoteStore:
                 generation.delete(list(found))
 
         self._write(action)
-        self._upkeep(sum(deleted.values()))
+        self._maintain(sum(deleted.values()))
         return len(deleted)
 
-    def _upkeep(self, changes: int) -> None:
-        def tidy(state: State, generation: Generation) -> None:
+    def _maintain(self, changes: int) -> None:
+        def compact(state: State, generation: Generation) -> None:
             if not self._review(state, generation):  # a refit leaves nothing to tidy
-                self.driver.tidy(generation.name, everything=False)
+                self.driver.compact(generation.name, everything=False)
 
         if not changes:
             return
-        with self._upkeep_lock:
+        with self._maintenance_lock:
             self._changes += changes
             self._uncounted += changes
             with deferrable():
-                self._read(tidy, None)
+                self._read(compact, None)
 
     def _review(self, state: State, generation: Generation) -> bool:
         """Refit if that is due, and say whether it did."""
@@ -194,7 +198,7 @@ class RemoteStore:
         # Noted first, so that other writers do not all review too.
         self._ledger.change(lambda now: replace(now, reviewed=rows, changes=0))
         sample, self._changes = refit.draw_sample(generation), 0
-        if sample and refit.is_unfit(generation.fit, sample, state.fitted, rows):
+        if sample and refit.is_stale(generation.trained, sample, state.fitted, rows):
             return self._rebuild(state, generation, sample)
         refit.sweep(self.driver)
         return False
@@ -203,7 +207,7 @@ class RemoteStore:
     def optimize(self, shape: Shape | None) -> None:
         def once(state: State, generation: Generation | None) -> bool:
             if shape:
-                check_refoldable(generation.fit if generation else None)
+                check_refoldable(generation.trained if generation else None)
                 refit.check_size(self.driver, math.prod(shape))
                 state = replace(state, shape=list(shape))
             if generation and (sample := refit.draw_sample(generation)):
@@ -214,7 +218,7 @@ class RemoteStore:
 
         while not self._attempt(once, self._ledger.settled):
             pass
-        self._read(lambda _, generation: self.driver.tidy(generation.name, everything=True), None)
+        self._read(lambda _, generation: self.driver.compact(generation.name, everything=True), None)
 
     @_while_open
     def get(self, ids: Sequence[str], vectors: bool) -> list[Document | None]:
@@ -234,15 +238,11 @@ class RemoteStore:
 
     @_while_open
     def search(self, queries: TokenSets, search: Search) -> list[list[Hit]]:
-        if search.texts is not None:
-            raise ValueError(
-                "an index in a database has no hybrid search: search without it, or use a folder"
-            )
         nothing: list[list[Hit]] = [[] for _ in queries.arrays]
 
         def action(state: State, generation: Generation) -> list[list[Hit]]:
             check_width(queries, state.dim, "the query")
-            if not generation.fit.parts:
+            if not generation.trained.partitions:
                 return nothing
             rows = state.reviewed or generation.rough_rows(None)
             return Searcher(generation, rows, state.strata, search).run(queries, self._threads)
@@ -264,13 +264,19 @@ class RemoteStore:
                 "tokens": tokens,
                 "dim": state.dim,
                 "token_bits": state.token_bits,
-                **describe(generation.fit if generation else None, self.driver.encoding),
+                **describe(generation.trained if generation else None, self.driver.encoding),
                 "bytes": size or tokens * (state.dim or 0) * state.token_bits // 8,
                 "format": state.format,
                 "model": state.model,
             }
 
         return self._attempt(action, self._ledger.read)
+
+    def check(self) -> None:
+        raise NotImplementedError
+
+    def backup(self, target: object) -> None:
+        raise NotImplementedError
 
     def close(self) -> None:
         self._closed = True

@@ -15,7 +15,7 @@ from hashlib import blake2b
 from itertools import islice
 from typing import Any, Literal
 
-from ...filters import NULL, And, Compare, Filter, In, Not, Or, Scalar, is_position, values_of
+from ...core.filters import NULL, And, Compare, Filter, In, Not, Or, Scalar, is_position, values_of
 from .driver import MAX_TERMS, Has, Join, Where
 
 _STRING_BYTES = 20  # enough for a timestamp to the second

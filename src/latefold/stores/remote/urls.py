@@ -50,6 +50,15 @@ class Url:
             tuple(form for secret in secrets if secret for form in (secret, unquote(secret))),
         )
 
+    @property
+    def scheme(self) -> str:
+        return self.shown.partition("://")[0]
+
+    @property
+    def place(self) -> str:
+        """The host and path, or only a path."""
+        return self.shown.partition("://")[2].partition("?")[0]
+
     def hide(self, error: object) -> str:
         """A client's message on one line, without this URL's secrets."""
         text = str(error)

@@ -15,7 +15,7 @@ from ... import disk
 from ..driver import Field, Found, Has, Row, Where
 from ..limits import cut
 from ..urls import Url
-from . import upkeep
+from . import maintenance
 from .journal import Journal
 from .nearest import Nearest
 from .tables import MARK, Tables
@@ -64,21 +64,23 @@ class Lance:
             with self._state_journal.commit(self._tables.path(self._name)):
                 self._tables[self._name].add(row, mode="overwrite")
             if revision % 32 == 0:
-                upkeep.prune(self._tables[self._name])
+                maintenance.prune(self._tables[self._name])
         return True
 
-    def create(self, generation: str, size: int, fit: bytes) -> None:
+    def create(self, generation: str, size: int, trained: bytes) -> None:
         with self._journal.turn():
             self._create(self._journal, self._rows(generation), _schema(size).empty_table())
-            self._create(self._journal, self._fit(generation), pa.table({"fit": [fit]}, metadata=MARK))
+            self._create(
+                self._journal, self._trained(generation), pa.table({"fit": [trained]}, metadata=MARK)
+            )
 
     def _create(self, journal: Journal, name: str, data: Any) -> None:
         self._tables.check_free(name)
         with journal.commit(self._tables.path(name)):
             self._tables.create(name, data)
 
-    def fit(self, generation: str) -> bytes:
-        name = self._fit(generation)
+    def trained(self, generation: str) -> bytes:
+        name = self._trained(generation)
         return self._tables.use(name, lambda table: table.to_arrow()["fit"][0].as_py(), name)
 
     def generations(self) -> list[str]:
@@ -92,7 +94,7 @@ class Lance:
             if self._listed not in (None, self._tables.landmark()):  # it may be another index's now
                 return
             # The fit goes first: its absence tells a reader why the rows are vanishing.
-            for name in filter(self._tables.is_ours, (self._fit(generation), self._rows(generation))):
+            for name in filter(self._tables.is_ours, (self._trained(generation), self._rows(generation))):
                 self._tables.drop(name)
 
     def write(self, generation: str, rows: Sequence[Row], remove: Sequence[str]) -> None:
@@ -111,17 +113,19 @@ class Lance:
 
         with self._journal.turn(), self._journal.commit(self._tables.path(self._rows(generation))):
             self._on_rows(generation, commit)
-        if len(rows) > 1 and self._on_rows(generation, upkeep.is_overdue):
-            self.tidy(generation, everything=False)
+        if len(rows) > 1 and self._on_rows(generation, maintenance.is_overdue):
+            self.compact(generation, everything=False)
 
-    def tidy(self, generation: str, *, everything: bool) -> None:
-        if not (everything or self._on_rows(generation, upkeep.is_due)):
+    def compact(self, generation: str, *, everything: bool) -> None:
+        if not (everything or self._on_rows(generation, maintenance.is_due)):
             return
         with self._journal.turn():
-            if everything or self._on_rows(generation, upkeep.is_due):  # or another writer has seen to it
+            if everything or self._on_rows(
+                generation, maintenance.is_due
+            ):  # or another writer has seen to it
                 with self._journal.commit(self._tables.path(self._rows(generation))):
-                    self._on_rows(generation, lambda table: upkeep.tidy(table, everything))
-                self._on_rows(generation, upkeep.prune)
+                    self._on_rows(generation, lambda table: maintenance.compact(table, everything))
+                self._on_rows(generation, maintenance.prune)
 
     def nearest(
         self, generation: str, query: np.ndarray, limit: int, where: Where | None
@@ -153,7 +157,7 @@ class Lance:
         return self._on_rows(generation, lambda table: table.count_rows(_sql(where) if where else None))
 
     def size(self, generation: str) -> int:
-        folders = map(self._tables.path, (self._rows(generation), self._fit(generation)))
+        folders = map(self._tables.path, (self._rows(generation), self._trained(generation)))
         return self._on_rows(generation, lambda _: sum(map(disk.size, folders)))
 
     def close(self) -> None:
@@ -162,11 +166,11 @@ class Lance:
     def _rows(self, generation: str) -> str:
         return f"{self._name}-{generation}"
 
-    def _fit(self, generation: str) -> str:
+    def _trained(self, generation: str) -> str:
         return f"{self._name}-{generation}-fit"
 
     def _on_rows(self, generation: str, work: Callable[[Any], T]) -> T:
-        return self._tables.use(self._rows(generation), work, self._fit(generation))
+        return self._tables.use(self._rows(generation), work, self._trained(generation))
 
     def _select(self, generation: str, sql: str, fields: Sequence[Field]) -> list[Found]:
         def select(table: Any) -> Any:

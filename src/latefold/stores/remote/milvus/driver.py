@@ -45,7 +45,7 @@ class Milvus:
     def _name(self, generation: str) -> str:
         return f"{self._table}_{generation}"
 
-    def create(self, generation: str, size: int, fit: bytes) -> None:
+    def create(self, generation: str, size: int, trained: bytes) -> None:
         # There is no type for bytes, and strings are short, so a blob is an array of them, left on disk.
         blob = {"max_capacity": 4096, "max_length": MAX_VARCHAR, "mmap_enabled": True}
         fields = [
@@ -53,10 +53,10 @@ class Milvus:
             *(FieldSchema(field, DataType.ARRAY, element_type=DataType.VARCHAR, **blob) for field in _FIELDS),
         ]
         self._link.create(self._name(generation), fields, size, self._link.options.get("shards", 1))
-        self._home.keep_fit(generation, fit)
+        self._home.keep_trained(generation, trained)
 
-    def fit(self, generation: str) -> bytes:
-        return self._home.fit(generation)
+    def trained(self, generation: str) -> bytes:
+        return self._home.trained(generation)
 
     def generations(self) -> list[str]:
         pattern, names = self._name("[0-9a-f]{8}"), self._link.collections()
@@ -75,7 +75,7 @@ class Milvus:
         for keys in cut(list(remove), _KEYS):
             self._link.ask("delete", name, filter=among(keys))
 
-    def tidy(self, generation: str, *, everything: bool) -> None:
+    def compact(self, generation: str, *, everything: bool) -> None:
         """Milvus indexes each segment that fills, and limits how often one may be sealed early."""
         if everything:
             self._link.ask("flush", self._name(generation))

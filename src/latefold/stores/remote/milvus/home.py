@@ -94,14 +94,14 @@ class Home:
             time.sleep(random.uniform(0, min(0.02 * 2 ** min(rounds, 8), 2)))
         raise self._link.url.unavailable("too many writers are changing the index at once")
 
-    def keep_fit(self, generation: str, fit: bytes) -> None:
+    def keep_trained(self, generation: str, trained: bytes) -> None:
         self._make()
-        pieces = cut(b64encode(fit).decode(), MAX_VARCHAR) or [""]
+        pieces = cut(b64encode(trained).decode(), MAX_VARCHAR) or [""]
         for first in range(0, len(pieces), _PIECES):
             some = enumerate(pieces[first : first + _PIECES], first)
             self._put(generation, len(pieces), {f"{generation}/{number}": piece for number, piece in some})
 
-    def fit(self, generation: str) -> bytes:
+    def trained(self, generation: str) -> bytes:
         first = self._rows(among([f"{generation}/0"]))
         keys = [f"{generation}/{number}" for number in range(first[0]["number"] if first else 0)]
         pieces = {row[KEY]: row["value"] for some in cut(keys, _PIECES) for row in self._rows(among(some))}

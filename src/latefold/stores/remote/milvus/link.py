@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlsplit
 import grpc
 from pymilvus import CollectionSchema, DataType, FieldSchema, MilvusClient, MilvusException
 
-from ....extras import require
+from ....core.extras import require
 from ... import disk
 from .. import access, embedded
 from ..driver import Gone

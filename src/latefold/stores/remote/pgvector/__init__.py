@@ -1,8 +1,13 @@
 """PostgreSQL with pgvector, through psycopg."""
 
-from ....extras import require
+from ....core.extras import require
+from ...protocol import Capabilities
 from ..driver import Driver
 from ..urls import Url
+
+
+def capabilities(url: Url) -> Capabilities:
+    return Capabilities(cluster=True)
 
 
 def connect(url: Url) -> Driver:

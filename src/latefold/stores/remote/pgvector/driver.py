@@ -128,10 +128,10 @@ class Pgvector:
             connection.execute(f"INSERT INTO {self._home} VALUES ('state', 1, %s)", [state.encode()])
         return True
 
-    def create(self, generation: str, size: int, fit: bytes) -> None:
+    def create(self, generation: str, size: int, trained: bytes) -> None:
         rows = self._rows(generation)
         with self._use() as connection, connection.transaction():
-            connection.execute(f"INSERT INTO {self._home} VALUES (%s, NULL, %b)", [generation, fit])
+            connection.execute(f"INSERT INTO {self._home} VALUES (%s, NULL, %b)", [generation, trained])
             # Signs stay in the row, since each shortlisted one is read. Records would not compress.
             connection.execute(
                 f"CREATE TABLE {rows} (key uuid PRIMARY KEY, terms bigint[] NOT NULL,"
@@ -144,9 +144,9 @@ class Pgvector:
             privileges.revoke_defaults(connection, rows)
             privileges.copy(connection, self._home, rows)
 
-    def fit(self, generation: str) -> bytes:
-        for (fit,) in self._query(f"SELECT value FROM {self._home} WHERE name = %s", generation):
-            return fit
+    def trained(self, generation: str) -> bytes:
+        for (trained,) in self._query(f"SELECT value FROM {self._home} WHERE name = %s", generation):
+            return trained
         raise Gone
 
     def generations(self) -> list[str]:
@@ -186,7 +186,7 @@ class Pgvector:
             ((self._sizes[generation],),) = self._query(sql, self._rows(generation))
         return f"((signs || ~signs)::bit({2 * self._sizes[generation]}))"
 
-    def tidy(self, generation: str, *, everything: bool) -> None:
+    def compact(self, generation: str, *, everything: bool) -> None:
         """The graph is built after the first load, which is quicker. PostgreSQL keeps it up from then on."""
         table, graph = self._rows(generation), self._rows(generation, "_hnsw")
         if self._query("SELECT to_regclass(%s) IS NULL", graph)[0][0]:

@@ -1,9 +1,15 @@
 """An index in Qdrant."""
 
-from ....extras import require
+from ....core.extras import require
+from ...protocol import Capabilities
 from ..driver import Driver
 from ..embedded import folder
 from ..urls import Url
+
+
+def capabilities(url: Url) -> Capabilities:
+    """A path is the embedded form, which admits one process."""
+    return Capabilities(cluster=not url.place.startswith("/"))
 
 
 def connect(url: Url) -> Driver:

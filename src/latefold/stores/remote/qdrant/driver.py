@@ -20,7 +20,7 @@ MAX_REQUEST = 32 << 20  # the server's default `max_request_size_mb`
 _NUMBER = 24  # the most bytes that a number takes in JSON
 PAGE = 256  # points with blobs in one response
 _KEYS = 16384  # keys in one request or response
-_FIT_PIECE = 4 << 20
+_TRAINED_PIECE = 4 << 20
 _FIELDS: tuple[Field, ...] = ("record", "label", "text")
 # Wait until a write is visible, and send it through one leader so that replicas agree on the order.
 _SETTLED: dict[str, Any] = {"wait": True, "ordering": m.WriteOrdering.STRONG}
@@ -73,7 +73,7 @@ class Qdrant:
     def _name(self, generation: str) -> str:
         return f"{self._table}_{generation}"
 
-    def create(self, generation: str, size: int, fit: bytes) -> None:
+    def create(self, generation: str, size: int, trained: bytes) -> None:
         self._make_home()
         self._link.create(
             self._name(generation),
@@ -87,14 +87,14 @@ class Qdrant:
             ),
             hnsw_config=m.HnswConfigDiff(m=32, ef_construct=200),
         )
-        pieces = cut(fit, _FIT_PIECE) or [b""]
+        pieces = cut(trained, _TRAINED_PIECE) or [b""]
         for number, piece in enumerate(pieces):
             payload = {"generation": generation, "more": number + 1 < len(pieces), "piece": _text(piece)}
             point = m.PointStruct(id=_fit_id(generation, number), vector={}, payload=payload)
             with self._link(self._home) as client:
                 client.upsert(self._home, [point], **_SETTLED)
 
-    def fit(self, generation: str) -> bytes:
+    def trained(self, generation: str) -> bytes:
         pieces: list[bytes] = []
         while True:
             with self._link(self._home) as client:
@@ -129,7 +129,7 @@ class Qdrant:
             with self._link(name) as client:
                 client.delete(name, m.PointIdsList(points=[_id(key) for key in keys]), **_SETTLED)
 
-    def tidy(self, generation: str, *, everything: bool) -> None:
+    def compact(self, generation: str, *, everything: bool) -> None:
         """Qdrant indexes and compacts by itself."""
 
     def nearest(

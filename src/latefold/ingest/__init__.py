@@ -1,0 +1,1 @@
+"""From texts, pages and folders to documents that are ready to store."""

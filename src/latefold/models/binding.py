@@ -1,0 +1,89 @@
+"""Which model goes with an index, also after another index has taken its place."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from .. import models
+from ..core import forks
+from ..core.documents import Document
+from ..index import Index
+
+Settings = dict[str, Any]
+
+
+class Binding:
+    """Loads the model that the index notes, or else the one that the user named.
+
+    An index never changes its model. So once one has been seen, different settings mean a different index,
+    and the user's name says nothing about the vectors in that.
+    """
+
+    def __init__(self, index: Index, name: str | None) -> None:
+        self._index, self._given = index, name
+        self._first = stored = index.model
+        self._loaded: models.TextModel | models.ImageModel | None = None
+        self._loaded_for: Settings | None = None
+        self._loading = forks.Lock()
+        if stored and name not in (None, stored.get("name")):
+            # Only its vectors can tell whether a folder holds a copy of the index's model.
+            if not Path(str(name)).is_dir():
+                raise _mismatch(stored, str(name))
+            self.load()
+
+    def name(self, stored: Settings | None) -> str | None:
+        """The model for an index with these settings, or None if nothing names one."""
+        self._first = self._first or stored
+        if self._given and (stored == self._first or not (stored or len(self._index))):
+            return self._given
+        return stored.get("name") if stored else None
+
+    def load(self) -> models.TextModel | models.ImageModel:
+        with self._loading:
+            stored = self._index.model
+            if (name := self.name(stored)) is None and len(self._index):
+                raise ValueError("this index was filled with vectors; name the model that made them")
+            if self._loaded is None or not (stored == self._loaded_for or _serves(self._loaded, stored)):
+                settings = stored or {}
+                self._loaded = models.load(
+                    name or models.DEFAULT_MODEL,
+                    settings.get("revision"),
+                    settings.get("document_length", models.DOCUMENT_LENGTH),
+                )
+            self._loaded_for = stored
+            if stored and not self._loaded.matches(stored):
+                raise _mismatch(stored, self._loaded.name)
+            return self._loaded
+
+    def bind(self, model: models.Model, **more: Any) -> Settings:
+        """Note the model in the index, and return the index's settings."""
+        bound = self._index.bind_model(model.settings | more)
+        if not model.matches(bound):  # another process bound its model first
+            raise _mismatch(bound, model.name)
+        self._first = self._first or bound
+        return bound
+
+    def put(self, documents: Iterable[Document], bound: Settings) -> int:
+        """Store a model's documents, unless the index has been replaced by one of another model."""
+
+        def checked() -> Iterator[Document]:
+            yield from documents
+            if self._index.model != bound:
+                raise ValueError("the index was replaced during this add, and nothing was added: repeat it")
+
+        return self._index.put(checked())
+
+
+def _serves(model: models.Model, stored: Settings | None) -> bool:
+    if not stored:
+        return False
+    return model.matches(stored) and model.settings.get("document_length") == stored.get("document_length")
+
+
+def _mismatch(stored: Settings, name: str) -> ValueError:
+    if name == stored.get("name"):
+        return ValueError(f"the model {name!r} has changed since this index was built; build a new index")
+    return ValueError(
+        f"this index was built with the model {stored.get('name')!r}, not {name!r}; "
+        "leave the model out, or build a new index"
+    )

@@ -1,0 +1,1 @@
+"""How a search runs: its stages, how deep it goes, what it costs, and how rankings are fused."""

@@ -1,0 +1,32 @@
+"""A search's first stage: an estimate of every passage's score, from which the shortlists are drawn.
+
+A source of estimates is a named tuple with a compiled `estimate` method, as `EncodingScan` is. The rerank
+is compiled for each kind of source and knows nothing else about it, so no Python runs between the two.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from numba.core import types
+from numba.extending import overload_method
+
+from ..kernels.jit import inner
+
+
+def estimator(source: type) -> Callable[[Callable[..., Any]], None]:
+    """Make a function the `estimate(table, address, length, out)` method of a named tuple, in kernels.
+
+    It gets a query's address and token count. It fills `out` by position, with EXCLUDED where the table's
+    masks say so, and may write `scan.OVERRUN` places past the last. It returns, for each partition, the
+    factor by which to multiply the misses that the depth policy expects there.
+    """
+
+    def register(function: Callable[..., Any]) -> None:
+        compiled = inner(function)
+
+        @overload_method(types.BaseNamedTuple, "estimate")
+        def choose(self, table, address, length, out):  # type: ignore[no-untyped-def]
+            if self.instance_class is source:
+                return lambda self, table, address, length, out: compiled(self, table, address, length, out)
+
+    return register

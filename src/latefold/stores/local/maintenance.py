@@ -1,0 +1,85 @@
+"""Merging, compacting and refitting, each put off until enough has changed to pay for it."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from ...core.batches import BATCH_BYTES
+from ...core.tokens import TokenSets
+from ...training.drift import refit_is_due, review_is_due
+from .snapshot import LiveSegment, Snapshot
+from .transaction import SEGMENT_BYTES, Transaction
+
+_FAN = 4  # segments of about one size that are merged into one
+_SAMPLE_ROWS = 2048
+
+
+def is_due(snapshot: Snapshot) -> bool:
+    return review_is_due(snapshot.settings.changes, snapshot.rows) or bool(
+        _mergeable(list(snapshot.segments))
+    )
+
+
+def compact(transaction: Transaction, *, everything: bool = False) -> None:
+    """Do what is due or, with `everything`, refit and leave no deleted row or small segment."""
+    rows = sum(live.rows for live in transaction.segments)
+    due = everything or review_is_due(transaction.settings.changes, rows)
+    if rows and due and _review(transaction, rows, refit=everything):
+        return
+    chosen = _mergeable(transaction.segments)
+    transaction.segments = [live for live in transaction.segments if live not in chosen]
+    for live in chosen:
+        transaction.rewrite(live)
+
+
+def _mergeable(segments: list[LiveSegment]) -> list[LiveSegment]:
+    """Segments that are a third deleted or of format 1, and those of any size class that has filled up.
+
+    A row is thus rewritten about once for each fourfold growth of the index.
+    """
+    chosen = [live for live in segments if 3 * live.rows <= 2 * len(live.segment) or live.segment.is_outdated]
+    classes = defaultdict(list)
+    for live in segments:
+        if live not in chosen and live.bytes < SEGMENT_BYTES // 2:
+            classes[live.partition, live.rows.bit_length() + 1 >> 1].append(live)
+    return chosen + [live for members in classes.values() if len(members) >= _FAN for live in members]
+
+
+def _review(transaction: Transaction, rows: int, refit: bool) -> bool:
+    """Refit and fold everything again, if the fit no longer suits a sample. Records are only copied."""
+    assert transaction.trained
+    tokens = sum(live.tokens for live in transaction.segments) / rows
+    sample, assignments = _sample(transaction, rows, tokens)
+    refit = (
+        refit
+        or transaction.trained.outgrown(transaction.shape_for, tokens)
+        or refit_is_due(transaction.trained, sample, assignments, transaction.settings.fitted, rows)
+    )
+    transaction.change(changes=0)
+    if refit:
+        transaction.refit(sample, rows, tokens)
+    transaction.trained = transaction.trained.grown(sample)
+    if refit:
+        stale, transaction.segments = transaction.segments, []
+        for live in stale:
+            for run in live.batches(transaction.trained.tokens.dim):
+                old = live.segment.take(run)
+                transaction.fold(
+                    old.labels, transaction.trained.tokens.decode(old.records, old.lengths), old.records
+                )
+    return refit
+
+
+def _sample(transaction: Transaction, rows: int, tokens: float) -> tuple[TokenSets, np.ndarray]:
+    """Passages drawn evenly from the whole index, and the part that each is in."""
+    assert transaction.trained
+    size = int(np.clip(2 * BATCH_BYTES / (4 * transaction.trained.tokens.dim * tokens), 32, _SAMPLE_ROWS))
+    drawn = np.sort(np.random.default_rng(0).choice(rows, min(rows, size), replace=False))
+    records, lengths, assignments = [], [], []
+    for live in transaction.segments:
+        chosen = np.flatnonzero(live.alive)[drawn[(drawn >= 0) & (drawn < live.rows)]]
+        records += live.segment.records(chosen)
+        lengths += live.segment.lengths[chosen].tolist()
+        assignments += live.segment.partitions[chosen].tolist()
+        drawn -= live.rows
+    return transaction.trained.tokens.decode(records, lengths), np.array(assignments)

@@ -1,0 +1,1 @@
+"""What an index learns from its documents: centres, codecs, strata, and when they have drifted."""
