@@ -68,7 +68,10 @@ def contents(index):
 
 def at_line(number, act):
     """Call `act` once `number` lines of the store's verbs have run. Returns the counter of those lines."""
-    lines, files = count(), ("store.py", "draft.py", "media.py", "turn.py", "catalog.py", "upkeep.py")
+    lines, files = (
+        count(),
+        ("store.py", "transaction.py", "storage.py", "write_lock.py", "catalog.py", "maintenance.py"),
+    )
 
     def line(frame, event, _):
         if event == "line" and next(lines) == number:

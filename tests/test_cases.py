@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 import latefold
 from latefold import Document, Encoder, Index, Passage
 from latefold.core import batches
-from latefold.stores.local import bundle, maintenance, snapshot
+from latefold.stores.local import array_file, maintenance, snapshot
 
 SETS, IDS = oracle.random_sets(0, [6] * 300, 16), oracle.names(300)
 
@@ -59,7 +59,7 @@ def test_a_document_with_no_tokens_is_not_dropped_from_a_batch():
 def test_single_deletes_rewrite_nothing_in_a_large_index(monkeypatch):
     index, written = Index(encoder=Encoder(2, size=8)), []
     index.add(oracle.names(100_000), np.random.default_rng(0).standard_normal((100_000, 1, 2)))
-    monkeypatch.setattr(bundle.Writer, "write", lambda _, data: written.append(data))
+    monkeypatch.setattr(array_file.Writer, "write", lambda _, data: written.append(data))
     assert sum(index.delete([id]) for id in IDS) == 300
     assert len(index) == 99_700 and not written
 
@@ -195,11 +195,11 @@ def test_any_float_type_ranks_like_float32(kind):
 
 DIES_IN_A_REFIT = """
 import os, sys, numpy, latefold
-from latefold.stores.local.transaction import Draft
+from latefold.stores.local.transaction import Transaction
 index, sets = latefold.Index(sys.argv[1]), numpy.load(sys.argv[2])
 index.add(map(str, range(100)), sets[:100])
 index.delete(["0"])
-Draft._seal = lambda *_: os._exit(9)
+Transaction._seal = lambda *_: os._exit(9)
 index.optimize()
 """
 

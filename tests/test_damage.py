@@ -15,7 +15,7 @@ import pytest
 from latefold import DamagedIndexError, Document, Encoder, Index, Passage
 from latefold.cli import main
 from latefold.codecs.token_codec import TokenCodec
-from latefold.stores.local import bundle
+from latefold.stores.local import array_file
 from latefold.stores.remote import rows
 from latefold.stores.remote.state import Ledger
 
@@ -87,8 +87,8 @@ def use(folder):
 
 def rewrite(file, changes):
     """Change a file's arrays, or with None remove them, under good checksums."""
-    arrays = bundle.read(memoryview(file.read_bytes())) | changes
-    writer = bundle.Writer(stream := io.BytesIO())
+    arrays = array_file.read(memoryview(file.read_bytes())) | changes
+    writer = array_file.Writer(stream := io.BytesIO())
     writer.write(arrays.pop("head").tobytes())
     writer.finish({name: array for name, array in arrays.items() if array is not None})
     file.write_bytes(stream.getvalue())
@@ -146,7 +146,7 @@ HARMLESS = {
 def test_nonsense_under_good_checksums_is_refused_or_harmless(folder):
     for file in files(folder):
         data = file.read_bytes()
-        for name, array in bundle.read(memoryview(data)).items():
+        for name, array in array_file.read(memoryview(data)).items():
             if not array.size:
                 continue
             noise = RNG.integers(256, size=array.nbytes, dtype=np.uint8).view(array.dtype)
@@ -164,7 +164,7 @@ def test_nonsense_under_good_checksums_is_refused_or_harmless(folder):
 @pytest.mark.parametrize("value", [0x7FC0, 0x7F80, 0xFF80, 0x7F00])  # NaN, the infinities, and 1.7e38
 def test_tokens_out_of_range_are_refused(folder, value):
     _, file = files(folder)
-    sound = bundle.read(memoryview(file.read_bytes()))["head"].view(np.uint16)
+    sound = array_file.read(memoryview(file.read_bytes()))["head"].view(np.uint16)
     for where in (slice(1, 2), slice(17, 18), slice(None)):  # a centre, a scale, and all
         (head := sound.copy())[where] = value
         rewrite(file, {"head": head})
@@ -178,7 +178,7 @@ def test_tokens_out_of_range_are_refused(folder, value):
 )
 def test_damaged_metadata_is_refused(folder, text):
     _, file = files(folder)
-    count = len(bundle.read(memoryview(file.read_bytes()))["lengths"])
+    count = len(array_file.read(memoryview(file.read_bytes()))["lengths"])
     metadata = np.frombuffer(text.encode() * count, np.uint8)
     rewrite(file, {"metadata": metadata, "metadata_offsets": np.arange(count + 1) * len(text)})
     assert use(folder)

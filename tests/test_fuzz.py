@@ -27,7 +27,7 @@ from latefold.readers import images
 from latefold.readers.qrels import read_qrels
 from latefold.readers.queries import read_queries
 from latefold.readers.vectors import holds_vectors, read_documents
-from latefold.stores.local import bundle
+from latefold.stores.local import array_file
 from latefold.stores.remote.urls import Url
 
 ROUNDS = int(os.environ.get("LATEFOLD_FUZZ_ROUNDS", 300))
@@ -142,12 +142,12 @@ def test_a_mangled_index_is_read_and_written_or_refused_as_damaged(kind, tmp_pat
         index.put(damage.documents(range(30)))
         index.delete(["7"])
     catalog = folder / "latefold.db"
-    bundles = sorted(folder.glob("*.latefold"), key=os.path.getsize)
-    sound = {file: file.read_bytes() for file in [catalog, *bundles]}
+    array_files = sorted(folder.glob("*.latefold"), key=os.path.getsize)
+    sound = {file: file.read_bytes() for file in [catalog, *array_files]}
     for number in range(ROUNDS // 5):
-        file = catalog if number % 3 == 0 else rng.choice(bundles)
+        file = catalog if number % 3 == 0 else rng.choice(array_files)
         if file != catalog:
-            name, array = rng.choice(list(bundle.read(memoryview(sound[file])).items()))
+            name, array = rng.choice(list(array_file.read(memoryview(sound[file])).items()))
             data = mangled(array.tobytes() or b" ", rng).ljust(array.nbytes, b"\0")[: array.nbytes]
             damage.rewrite(file, {name: np.frombuffer(data, array.dtype).reshape(array.shape)})
         elif number % 2:

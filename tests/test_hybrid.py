@@ -10,7 +10,7 @@ import pytest
 
 from latefold import Document, Index, Passage, Retriever
 from latefold.cli import main
-from latefold.stores.local import bundle
+from latefold.stores.local import array_file
 from latefold.stores.local.bm25 import Bm25
 from latefold.stores.protocol import Search
 
@@ -51,7 +51,7 @@ def fts5(documents, text):
 
 
 def bm25(index, text):
-    hits = Bm25(index.store.state, Search(1000, 1.0, None, None, None)).search(text)
+    hits = Bm25(index.store.snapshot, Search(1000, 1.0, None, None, None)).search(text)
     return {hit.id: (hit.score, hit.passage) for hit in hits}
 
 
@@ -166,7 +166,9 @@ def test_an_index_without_text_stores_no_words_and_says_so():
     index = Index()
     assert index.search(QUERY, text="cat") == []
     index.add(["a"], [QUERY])
-    assert not [name for name in bundle.read(index.store.state.segments[0].segment.data) if "word" in name]
+    assert not [
+        name for name in array_file.read(index.store.snapshot.segments[0].segment.data) if "word" in name
+    ]
     with pytest.raises(ValueError, match="add its documents with their text"):
         index.search(QUERY, text="cat")
 

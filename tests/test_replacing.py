@@ -14,7 +14,7 @@ from test_durability import forked, succeeded
 
 from latefold import Index
 from latefold.compat.pylate import Latefold
-from latefold.stores.local import following
+from latefold.stores.local import reopening
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 OLD, NEW = ([f"{name}{number}" for number in range(12)] for name in ("old", "new"))
@@ -139,7 +139,7 @@ def test_pylates_override_is_followed(tmp_path):
 
 
 def test_with_no_index_there_calls_fail_and_make_none(index, path, monkeypatch):
-    monkeypatch.setattr(following, "PATIENCE", 0.02)
+    monkeypatch.setattr(reopening, "TIMEOUT", 0.02)
     shutil.rmtree(path)
     for call in (found, len, lambda index: add(index, ["more"]), Index.check):
         with pytest.raises(FileNotFoundError, match="no index"):
@@ -150,7 +150,7 @@ def test_with_no_index_there_calls_fail_and_make_none(index, path, monkeypatch):
 
 
 def test_searches_never_fail_while_indexes_are_swapped(index, path, monkeypatch):
-    monkeypatch.setattr(following, "PATIENCE", 60)
+    monkeypatch.setattr(reopening, "TIMEOUT", 60)
     done, new = threading.Event(), build(path.with_name("source"), NEW)
 
     def search():

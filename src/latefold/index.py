@@ -93,7 +93,7 @@ class Index:
 
         def counted(batch: Batch) -> Batch:
             nonlocal count
-            count += batch.labels.passages.count(0)
+            count += batch.fields.passages.count(0)
             return batch
 
         self.store.put(map(counted, batches(documents, self.store.dim)))
@@ -200,15 +200,15 @@ class Index:
 
     def check(self) -> None:
         """Verify everything stored against its checksums, and raise DamagedIndexError naming a bad file."""
-        self._safeguarded("checked").check()
+        self._with_backup("checked").check()
 
     def backup(self, folder: str | os.PathLike[str]) -> None:
         """Copy the latest commit to a new folder, verifying it on the way. Writers need not stop."""
-        self._safeguarded("backed up").backup(folder)
+        self._with_backup("backed up").backup(folder)
 
-    def _safeguarded(self, verb: str) -> Store:
+    def _with_backup(self, action: str) -> Store:
         if not self.capabilities.backup:
-            raise ValueError(f"an index in a database is {verb} with that database's own tools")
+            raise ValueError(f"an index in a database is {action} with that database's own tools")
         return self.store
 
     @property

@@ -7,7 +7,7 @@ import numpy as np
 
 from .core.arguments import check_count
 from .core.documents import Match
-from .core.tokens import MAX_VALUE, cleaned, gathered, token_sets
+from .core.tokens import MAX_VALUE, check_shapes, check_values, token_sets
 from .gpu import open_device
 from .kernels import sets
 from .kernels.jit import parallel_for
@@ -33,16 +33,18 @@ def maxsim(query: Any, documents: Iterable[Any], *, threads: int | None = None, 
     if device is not None:
         return _on_device(device, query, documents, mean=False)
     tokens = _query(query)
-    given = gathered(documents, "the document", tokens.shape[1], "the query has")
-    packed, scores = pack_floats(tokens), np.empty(len(given), np.float32)
+    checked = check_shapes(documents, "the document", tokens.shape[1], "the query has")
+    packed, scores = pack_floats(tokens), np.empty(len(checked), np.float32)
 
-    def score(part: slice) -> None:
-        sets.maxsim(packed, given.addresses[part], given.lengths[part], given.dim, MAX_VALUE, scores[part])
+    def score(some: slice) -> None:
+        sets.maxsim(
+            packed, checked.addresses[some], checked.lengths[some], checked.dim, MAX_VALUE, scores[some]
+        )
 
-    parallel_for(score, len(given), threads, grain=64)
+    parallel_for(score, len(checked), threads, grain=64)
     if np.isnan(scores).any():  # bad input, or padding between tokens
-        cleaned(given, "the document")
-        parallel_for(score, len(given), threads, grain=64)
+        check_values(checked, "the document")
+        parallel_for(score, len(checked), threads, grain=64)
     return scores
 
 

@@ -88,8 +88,8 @@ class TokenCodec:
         out = np.zeros(offsets[-1], np.uint8)
         address, centroids = out.ctypes.data, self.centroids[:, : self.dim].astype(np.float32)
 
-        def work(part: slice) -> None:
-            for item in range(part.start, part.stop):
+        def work(some: slice) -> None:
+            for item in range(some.start, some.stop):
                 center, scaled, scales = self._residuals(sets, item, centers)
                 nearest = _nearest(scaled, centroids) if self.bits < 8 else _NONE
                 records.write(self.layout, address + offsets[item], center, scaled, scales, nearest)

@@ -19,7 +19,7 @@ _BATCH_ROWS = 8192
 
 
 @dataclass
-class Labels:
+class StoredFields:
     """What is stored beside each passage's tokens. A document's passages are adjacent and in order."""
 
     ids: list[str] = field(default_factory=list)
@@ -28,11 +28,11 @@ class Labels:
     metadata: list[str] = field(default_factory=list)  # JSON; "{}" for all but a first passage
     attachments: list[bytes] = field(default_factory=list)
 
-    def take(self, rows: Iterable[int]) -> "Labels":
+    def take(self, rows: Iterable[int]) -> "StoredFields":
         chosen = list(rows)
-        return Labels(*([column[row] for row in chosen] for column in vars(self).values()))
+        return StoredFields(*([column[row] for row in chosen] for column in vars(self).values()))
 
-    def extend(self, more: "Labels") -> None:
+    def extend(self, more: "StoredFields") -> None:
         for column, rest in zip(vars(self).values(), vars(more).values(), strict=True):
             column += rest
 
@@ -41,13 +41,13 @@ class Labels:
 class Batch:
     """Whole documents, a row for each passage."""
 
-    labels: Labels
+    fields: StoredFields
     sets: TokenSets
 
 
 def batches(documents: Iterable[Document], dim: int | None) -> Iterator[Batch]:
     seen: set[str] = set()
-    labels, arrays, size, holder = Labels(), [], 0, "this index holds"
+    fields, arrays, size, holder = StoredFields(), [], 0, "this index holds"
     for document in documents:
         id = check_id(document.id)
         if id in seen:
@@ -67,15 +67,17 @@ def batches(documents: Iterable[Document], dim: int | None) -> Iterator[Batch]:
                 )
             if not isinstance(extra := passage.attachment, bytes) or len(extra) > MAX_ATTACHMENT_BYTES:
                 raise ValueError(f"document {id!r} has an attachment that is not bytes, or is past 1 MiB")
-            labels.extend(Labels([id], [number], [passage.text], ["{}" if number else metadata], [extra]))
+            fields.extend(
+                StoredFields([id], [number], [passage.text], ["{}" if number else metadata], [extra])
+            )
             arrays.append(tokens.copy())  # a generator may write its next document into the same array
             size += tokens.nbytes + len(passage.text or "") + len(extra)
         size += len(metadata)
         if size >= BATCH_BYTES or len(arrays) >= _BATCH_ROWS:
-            yield Batch(labels, TokenSets.trusted(arrays, dim))
-            labels, arrays, size = Labels(), [], 0
+            yield Batch(fields, TokenSets.trusted(arrays, dim))
+            fields, arrays, size = StoredFields(), [], 0
     if dim and arrays:
-        yield Batch(labels, TokenSets.trusted(arrays, dim))
+        yield Batch(fields, TokenSets.trusted(arrays, dim))
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:

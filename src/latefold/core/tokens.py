@@ -53,7 +53,7 @@ def token_sets(
     Errors call a set "`kind` `names[position]`", or just `kind` for a name of None. `holder` finishes
     the sentence about a wrong width, as in "this index holds".
     """
-    return cleaned(gathered(sets, kind, dim, holder, names), kind, names)
+    return check_values(check_shapes(sets, kind, dim, holder, names), kind, names)
 
 
 def _label(kind: str, names: Sequence[object] | None, position: int) -> str:
@@ -62,7 +62,7 @@ def _label(kind: str, names: Sequence[object] | None, position: int) -> str:
     return kind if names[position] is None else f"{kind} {names[position]!r}"
 
 
-def gathered(
+def check_shapes(
     sets: Iterable[Any], kind: str, dim: int | None, holder: str, names: Sequence[object] | None = None
 ) -> TokenSets:
     """The door's first half: types and shapes."""
@@ -82,7 +82,7 @@ def gathered(
     return TokenSets.trusted(arrays, dim or 0)
 
 
-def cleaned(checked: TokenSets, kind: str, names: Sequence[object] | None = None) -> TokenSets:
+def check_values(checked: TokenSets, kind: str, names: Sequence[object] | None = None) -> TokenSets:
     """The door's second half, in place: values and padding."""
     arrays = checked.arrays
     largest, padding = inspect(checked.addresses, checked.lengths, checked.dim).tolist()

@@ -130,8 +130,8 @@ class Encoder:
         """Encode sets that have been through the door already."""
         out = np.empty((len(sets), self.size), np.float32)
 
-        def work(part: slice) -> None:
-            fold(self.plan, sets.addresses[part], sets.lengths[part], query, out[part])
+        def work(some: slice) -> None:
+            fold(self.plan, sets.addresses[some], sets.lengths[some], query, out[some])
 
         parallel_for(work, len(sets), threads, grain=8)
         return out

@@ -21,7 +21,7 @@ _GUESS = 1.0, 64.0  # a typical reach and length, for a fit that has none
 Shape = tuple[int, int, int]  # repetitions, buckets, block
 
 
-def natural_shape(dim: int, tokens: float, token_bits: int, encoding: str) -> Shape:
+def default_shape(dim: int, tokens: float, token_bits: int, encoding: str) -> Shape:
     """The encoder's shape for passages of this many tokens.
 
     A query reads only the buckets that it touches, so more of them cost bytes but hardly any time, and

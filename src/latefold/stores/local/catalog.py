@@ -22,10 +22,10 @@ _SCHEMA = (
 )
 
 
-class Reading(NamedTuple):
+class CommitPoint(NamedTuple):
     manifest: dict[str, Any]
     deletions: list[tuple[int, str, int]]  # each one's number, segment and row
-    whole: bool  # whether those are all of them, or only the ones since the previous reading
+    whole: bool  # whether those are all of them, or only the ones since the previous point
     last: int  # the latest deletion's number
     opened: int  # which of the reader's connections made it
 
@@ -47,10 +47,10 @@ class Catalog:
         """Differs after any commit, by any process."""
         return self.reader.use(_data_version), self.reader.opened
 
-    def read(self, previous: Reading | None) -> Reading | None:
+    def read(self, previous: CommitPoint | None) -> CommitPoint | None:
         """The latest commit, if there has been one. If nothing has changed, that is `previous` itself."""
 
-        def work(db: sqlite3.Connection) -> Reading | None:
+        def work(db: sqlite3.Connection) -> CommitPoint | None:
             db.execute("BEGIN")
             if (found := _format(db)) > FORMAT:
                 raise DamagedIndexError(
@@ -61,7 +61,7 @@ class Catalog:
 
         return self.reader.use(work)
 
-    def _read(self, db: sqlite3.Connection, previous: Reading | None) -> Reading:
+    def _read(self, db: sqlite3.Connection, previous: CommitPoint | None) -> CommitPoint:
         ((text, checksum),) = db.execute("SELECT json, checksum FROM manifest").fetchall()
         if zlib.crc32(text) != checksum:
             raise ValueError("its manifest does not match its checksum")
@@ -75,7 +75,7 @@ class Catalog:
             raise ValueError("its tables are not an index's")
         last = since.last if since else 0
         deletions = db.execute("SELECT * FROM deleted WHERE number > ?", [last]).fetchall()
-        return Reading(
+        return CommitPoint(
             manifest, deletions, not since, deletions[-1][0] if deletions else last, self.reader.opened
         )
 

@@ -52,7 +52,7 @@ class DeviceSearch:
         if view not in self._views:
             uploaded = {segment: self._upload(segment, view.trained.tokens) for segment in view.segments}
             on_device: dict[int, DevicePartition] = {}
-            for (segment, _), number in zip(view.entries, view.table[:, PARTITION].tolist(), strict=True):
+            for (segment, _), number in zip(view.leaves, view.table[:, PARTITION].tolist(), strict=True):
                 if number not in on_device:
                     on_device[number] = self._partition(view.trained.partitions[number])
                 on_device[number].segments.append(uploaded[segment])

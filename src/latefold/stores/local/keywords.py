@@ -13,7 +13,7 @@ import numpy as np
 
 from ...core import forks
 from ...core.errors import damaged
-from .bundle import check_offsets, expect
+from .array_file import check_offsets, expect
 
 _SCHEMA = """
 CREATE VIRTUAL TABLE passages USING fts5(text, content='', tokenize='porter unicode61 remove_diacritics 2');
@@ -60,11 +60,11 @@ class Keywords:
         at = bisect_left(numbers, word, key=self._word)
         found = slice(*self._starts[at : at + 2]) if at in numbers and self._word(at) == word else slice(0)
         rows, counts = self._rows[found], self._counts[found]
-        if len(rows) and not ((rows[1:] > rows[:-1]).all() and self._trained(rows, counts)):
+        if len(rows) and not ((rows[1:] > rows[:-1]).all() and self._in_range(rows, counts)):
             raise damaged(self._name, "a word's rows are out of order or range")
         return rows, counts
 
-    def _trained(self, rows: np.ndarray, counts: np.ndarray) -> bool:
+    def _in_range(self, rows: np.ndarray, counts: np.ndarray) -> bool:
         known = rows.min() >= 0 and rows.max() < len(self.lengths)
         return bool(known and counts.min() > 0 and (counts <= self.lengths[rows]).all())
 
@@ -75,7 +75,7 @@ class Keywords:
         restarts = np.flatnonzero(self._rows[1:] <= self._rows[:-1]) + 1
         if any(one >= other for one, other in pairwise(words)) or not np.isin(restarts, self._starts).all():
             raise ValueError("its words or their rows are out of order")
-        if not self._trained(self._rows, self._counts) or not np.array_equal(
+        if not self._in_range(self._rows, self._counts) or not np.array_equal(
             np.bincount(self._rows, self._counts, len(self.lengths)), self.lengths
         ):
             raise ValueError("its word_counts do not add up to its word_lengths")

@@ -57,7 +57,7 @@ def _review(transaction: Transaction, rows: int, refit: bool) -> bool:
     )
     transaction.change(changes=0)
     if refit:
-        transaction.refit(sample, rows, tokens)
+        transaction.retrain(sample, rows, tokens)
     transaction.trained = transaction.trained.grown(sample)
     if refit:
         stale, transaction.segments = transaction.segments, []
@@ -65,7 +65,7 @@ def _review(transaction: Transaction, rows: int, refit: bool) -> bool:
             for run in live.batches(transaction.trained.tokens.dim):
                 old = live.segment.take(run)
                 transaction.fold(
-                    old.labels, transaction.trained.tokens.decode(old.records, old.lengths), old.records
+                    old.fields, transaction.trained.tokens.decode(old.records, old.lengths), old.records
                 )
     return refit
 

@@ -14,8 +14,8 @@ from ...codecs.encoding_codec import KINDS
 from ...core.errors import damage_in
 from ...training.trained_state import TrainedState
 from ..protocol import check_settings
-from . import bundle
-from .catalog import NAME, Reading
+from . import array_file
+from .catalog import NAME, CommitPoint
 from .mapping import mapped
 from .segment import Segment
 from .snapshot import IndexSettings, LiveSegment, Snapshot
@@ -31,9 +31,9 @@ def describe(snapshot: Snapshot, replaced: Iterable[str]) -> dict[str, Any]:
     return {"settings": settings, "segments": segments, "replaced": sorted(replaced)}
 
 
-def replaced(reading: Reading) -> set[str]:
+def replaced(point: CommitPoint) -> set[str]:
     """The files that earlier commits named, and that may still be on disk."""
-    return set(reading.manifest.get("replaced", ()))
+    return set(point.manifest.get("replaced", ()))
 
 
 class Loader:
@@ -51,25 +51,23 @@ class Loader:
             for live in snapshot.segments:
                 self._segments[_segment_key(live.segment.name, trained, live.partition)] = live.segment
 
-    def load(self, reading: Reading, previous: Snapshot | None) -> Snapshot:
+    def load(self, point: CommitPoint, previous: Snapshot | None) -> Snapshot:
         with damage_in(self._folder / NAME):
-            settings = _settings(reading.manifest["settings"])
+            settings = _settings(point.manifest["settings"])
             trained = self._trained(settings)
             deleted = defaultdict(list)
-            for _, name, row in reading.deletions:
+            for _, name, row in point.deletions:
                 deleted[name].append(row)
-            known = (
-                {live.segment: live for live in previous.segments} if previous and not reading.whole else {}
-            )
+            known = {live.segment: live for live in previous.segments} if previous and not point.whole else {}
             segments = []
-            for name, partition, checksum in reading.manifest["segments"]:
+            for name, partition, checksum in point.manifest["segments"]:
                 segment = self._segment(name, trained, partition)
                 live = known.get(segment) or LiveSegment.whole(segment, partition)
                 segments.append(_without(live, deleted[name]) if name in deleted else live)
                 if segments[-1].checksum != checksum:
                     raise ValueError(f"its list of the rows deleted from {name} does not match its checksum")
             snapshot = Snapshot(settings, trained, tuple(segments))
-            if len(set(snapshot.files()) - replaced(reading)) < len(list(snapshot.files())):
+            if len(set(snapshot.files()) - replaced(point)) < len(list(snapshot.files())):
                 raise ValueError("it lists a file twice")
         return snapshot
 
@@ -78,9 +76,9 @@ class Loader:
             return None
         if (trained := self._trained_states.get(key := _trained_key(settings))) is None:
             with damage_in(self._folder / settings.trained_file):
-                bundle.verify(data := self._open(settings.trained_file))
+                array_file.verify(data := self._open(settings.trained_file))
                 trained = TrainedState.from_arrays(
-                    bundle.read(data), settings.dim, settings.token_bits, settings.encoding
+                    array_file.read(data), settings.dim, settings.token_bits, settings.encoding
                 )
             self._trained_states[key] = trained
         return trained

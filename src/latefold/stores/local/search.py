@@ -31,7 +31,7 @@ class View:
     def __init__(self, trained: TrainedState, members: list[tuple[LiveSegment, np.ndarray]]) -> None:
         self.trained, self.segments = trained, [live.segment for live, _ in members]
         self.firsts = [0, *accumulate(map(len, self.segments))]
-        self.entries: list[tuple[Segment, np.ndarray]] = []  # the table points into these
+        self.leaves: list[tuple[Segment, np.ndarray]] = []  # the table points into these
         self.total = self.rows = self.tokens = 0
         table = []
         for partition in range(len(trained.partitions)):
@@ -44,7 +44,7 @@ class View:
                 addresses = [array.ctypes.data for array in (*arrays, segment.profile.sketches)]
                 masked = mask.ctypes.data * (count < len(segment))
                 table.append([self.total, first, len(segment), partition, *addresses, masked])
-                self.entries.append((segment, mask))
+                self.leaves.append((segment, mask))
                 self.total += len(segment)
                 self.rows += count
                 self.tokens += live.tokens * count // live.rows
@@ -78,8 +78,8 @@ class View:
 
     def _strata(self, bits: int) -> cascade.Strata:
         """Passages grouped by these bits of their stratum's number."""
-        labels = np.concatenate([segment.profile.strata for segment, _ in self.entries]) & bits
-        allowed = np.concatenate([mask for _, mask in self.entries])
+        labels = np.concatenate([segment.profile.strata for segment, _ in self.leaves]) & bits
+        allowed = np.concatenate([mask for _, mask in self.leaves])
         partitions, firsts = np.unique(self.table[:, PARTITION], return_index=True)
         bounds = [*self.table[firsts, POSITION].tolist(), self.total]
         spans, moved, end = [], [], self.total
@@ -97,7 +97,7 @@ class View:
 
     def members(self, strata: cascade.Strata) -> list[np.ndarray]:
         """Each stratum's positions."""
-        staying = np.concatenate([mask for _, mask in self.entries])
+        staying = np.concatenate([mask for _, mask in self.leaves])
         staying[strata.moved] = False
         return [
             start + np.flatnonzero(staying[start:stop])

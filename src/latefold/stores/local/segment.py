@@ -7,15 +7,15 @@ from itertools import pairwise
 
 import numpy as np
 
-from ...core.batches import BATCH_BYTES, Labels, check_id, metadata_json
+from ...core.batches import BATCH_BYTES, StoredFields, check_id, metadata_json
 from ...core.caching import cached_property
 from ...core.documents import Hit, Metadata
 from ...core.errors import SYMPTOMS, damage_in, damaged, read_json
 from ...core.tokens import MAX_TOKENS
 from ...training.strata import CLASSES, PARTITION_SHIFT, Profile
 from ...training.trained_state import TrainedState
-from . import bundle
-from .bundle import check_offsets, expect
+from . import array_file
+from .array_file import check_offsets, expect
 from .keywords import Keywords
 from .metadata_index import MetadataIndex
 
@@ -24,7 +24,7 @@ _CHECKED_ROWS = 4096  # at a time, which bounds the memory that `check` takes
 
 @dataclass
 class Rows:
-    labels: Labels
+    fields: StoredFields
     lengths: np.ndarray
     records: list[np.ndarray]
     codes: np.ndarray  # (columns, rows)
@@ -77,7 +77,7 @@ class Segment:
 
     def __init__(self, name: str, data: memoryview, trained: TrainedState, partition: int) -> None:
         """`part` is that of its documents' first passages. Their other passages may be in others."""
-        arrays, tokens, encodings = bundle.read(data), trained.tokens, trained.partitions[partition].codec
+        arrays, tokens, encodings = array_file.read(data), trained.tokens, trained.partitions[partition].codec
         self.name, self.data, count = name, data, len(arrays["lengths"])
         self.lengths = expect(arrays, "lengths", np.int32, count)
         self.passages = expect(arrays, "passages", np.int32, count)
@@ -121,7 +121,7 @@ class Segment:
     def verify(self) -> None:
         """Also done before it is copied, so that damage never gets a fresh checksum."""
         with damage_in(self.name):
-            bundle.verify(self.data)
+            array_file.verify(self.data)
 
     def check(self) -> None:
         """`verify`, and find the nonsense that a good checksum can cover."""
@@ -227,7 +227,7 @@ class Segment:
 
     def take(self, rows: np.ndarray) -> Rows:
         listed = rows.tolist()
-        labels = Labels(
+        fields = StoredFields(
             [self._ids[row] for row in listed],
             self.passages[rows].tolist(),
             [self.text(row) for row in listed],
@@ -235,14 +235,14 @@ class Segment:
             [self.attachment(row) for row in listed],
         )
         encodings = self.codes.take(rows, 1), self.factors[rows]
-        return Rows(labels, self.lengths[rows], self.records(listed), *encodings, self.profile.take(rows))
+        return Rows(fields, self.lengths[rows], self.records(listed), *encodings, self.profile.take(rows))
 
 
 class SegmentWriter:
     """Streams records to the file, and holds the rest, which is far smaller, until `finish`."""
 
-    def __init__(self, writer: bundle.Writer) -> None:
-        self._writer, self._labels, self._held = writer, Labels(), 0
+    def __init__(self, writer: array_file.Writer) -> None:
+        self._writer, self._fields, self._held = writer, StoredFields(), 0
         self._arrays: list[tuple[np.ndarray, ...]] = []
 
     @property
@@ -252,16 +252,16 @@ class SegmentWriter:
     def append(self, rows: Rows) -> None:
         for record in rows.records:
             self._writer.write(record)
-        self._labels.extend(rows.labels)
+        self._fields.extend(rows.fields)
         self._arrays.append((rows.lengths.astype(np.int32), rows.factors, rows.codes, *rows.profile))
-        texts = (*rows.labels.ids, *filter(None, rows.labels.texts), *rows.labels.metadata)
-        self._held += rows.codes.nbytes + sum(map(len, texts)) + sum(map(len, rows.labels.attachments))
+        texts = (*rows.fields.ids, *filter(None, rows.fields.texts), *rows.fields.metadata)
+        self._held += rows.codes.nbytes + sum(map(len, texts)) + sum(map(len, rows.fields.attachments))
 
     def finish(self) -> None:
         lengths, factors, codes, strata, sketches = (
             np.concatenate(arrays, axis=-1) for arrays in zip(*self._arrays, strict=True)
         )
-        labels = self._labels
+        fields = self._fields
         self._writer.finish(
             {
                 "codes": codes,
@@ -269,11 +269,11 @@ class SegmentWriter:
                 "lengths": lengths,
                 "strata": strata,
                 "sketches": sketches,
-                "passages": np.array(labels.passages, np.int32),
+                "passages": np.array(fields.passages, np.int32),
             }
-            | _Strings.arrays("ids", labels.ids)
-            | _Strings.arrays("texts", ("" if text is None else f'"{text}' for text in labels.texts))
-            | _Strings.arrays("metadata", labels.metadata)
-            | Keywords.arrays(labels.texts)
-            | (_blobs("attachments", labels.attachments) if any(labels.attachments) else {})
+            | _Strings.arrays("ids", fields.ids)
+            | _Strings.arrays("texts", ("" if text is None else f'"{text}' for text in fields.texts))
+            | _Strings.arrays("metadata", fields.metadata)
+            | Keywords.arrays(fields.texts)
+            | (_blobs("attachments", fields.attachments) if any(fields.attachments) else {})
         )

@@ -11,13 +11,13 @@ from typing import BinaryIO, Protocol
 from ...core import forks
 from ...core.errors import DamagedIndexError, damaged
 from ..disk import sync
-from . import connection, manifest, turn
-from .catalog import NAME, Catalog, Reading
+from . import connection, manifest, write_lock
+from .catalog import NAME, Catalog, CommitPoint
 from .mapping import mapped
 from .snapshot import Snapshot
 
 
-class Source(Protocol):
+class SnapshotManager(Protocol):
     def current(self) -> Snapshot | None:
         """The latest commit, by any process, or None before the first."""
 
@@ -27,7 +27,7 @@ class Source(Protocol):
     def close(self) -> None: ...
 
 
-class Storage(Source, Protocol):
+class Storage(SnapshotManager, Protocol):
     """These are for use while `writing`."""
 
     def create(self) -> tuple[str, BinaryIO]: ...
@@ -68,7 +68,7 @@ class Folder:
     A commit syncs its new files, then the folder, and only then the catalog that names them.
     """
 
-    _turn: turn.Turn  # the latest
+    _lock: write_lock.WriteLock  # the latest
 
     def __init__(self, path: Path, create: bool) -> None:
         self.path = path
@@ -76,7 +76,7 @@ class Folder:
             _make(path.resolve())
         self._catalog, self._loader = Catalog(path), manifest.Loader(path)
         self._snapshot: Snapshot | None = None
-        self._reading: Reading | None = None  # that `_state` was loaded from
+        self._point: CommitPoint | None = None  # that `_state` was loaded from
         self._version: object = None
 
     def current(self) -> Snapshot | None:
@@ -87,15 +87,15 @@ class Folder:
             return self._snapshot
 
     def _reload(self) -> None:
-        while (reading := self._catalog.read(self._reading)) is not self._reading:
+        while (point := self._catalog.read(self._point)) is not self._point:
             try:
-                snapshot = reading and self._loader.load(reading, self._snapshot)
-                self._snapshot, self._reading = snapshot, reading and reading._replace(deletions=[])
+                snapshot = point and self._loader.load(point, self._snapshot)
+                self._snapshot, self._point = snapshot, point and point._replace(deletions=[])
                 break
             except FileNotFoundError as error:  # a later commit may have replaced it
-                if self._catalog.read(reading) is reading:
+                if self._catalog.read(point) is point:
                     raise DamagedIndexError(f"{error.filename} is missing: restore a backup") from None
-        if reading is None and any(map(manifest.FILE_NAME.fullmatch, os.listdir(self.path))):
+        if point is None and any(map(manifest.FILE_NAME.fullmatch, os.listdir(self.path))):
             if self._catalog.read(None) is None:
                 raise damaged(self._catalog.path, "it is empty, but the folder holds an index's files")
             self._reload()
@@ -105,38 +105,38 @@ class Folder:
 
     @contextmanager
     def writing(self) -> Iterator[Storage]:
-        with turn.take(self._catalog) as own:
-            self._turn = own
+        with write_lock.acquire(self._catalog) as lock:
+            self._lock = lock
             try:
                 yield self
             finally:
-                if not own.is_inherited:
+                if not lock.is_inherited:
                     self._sweep()
 
     def _sweep(self) -> None:
         with suppress(OSError):  # then a later write sweeps
             with forks.postponed(), self._catalog.reader.lock:
-                snapshot, reading = self.current(), self._reading
-            if snapshot and reading:
-                self._turn.sweep(set(snapshot.files()), manifest.replaced(reading))
+                snapshot, point = self.current(), self._point
+            if snapshot and point:
+                self._lock.sweep(set(snapshot.files()), manifest.replaced(point))
 
     def create(self) -> tuple[str, BinaryIO]:
-        return self._turn.create()
+        return self._lock.create()
 
     def seal(self, file: BinaryIO) -> memoryview:
         os.fsync(file.fileno())
         return mapped(file)
 
     def commit(self, snapshot: Snapshot, deleted: Mapping[str, list[int]]) -> None:
-        previous, reading = self.current(), self._reading
+        previous, point = self.current(), self._point
         before, after = set(previous.files() if previous else ()), set(snapshot.files())
         if after - before:
-            self._turn.sync()
-        left = manifest.replaced(reading) if reading else set()
-        replaced = (before - after) | (left and left & self._turn.files())
+            self._lock.sync()
+        left = manifest.replaced(point) if point else set()
+        replaced = (before - after) | (left and left & self._lock.files())
         with forks.postponed(), self._catalog.reader.lock:
             self._loader.remember(snapshot)
-        self._turn.check()
+        self._lock.check()
         self._catalog.commit(
             manifest.describe(snapshot, replaced),
             ((name, row) for name, rows in deleted.items() if name in after for row in rows),
@@ -158,7 +158,7 @@ def _make(path: Path) -> None:
     path.mkdir(parents=True, exist_ok=True)
     for folder in missing:
         sync(folder.parent)
-    others = {name for name in os.listdir(path) if name not in (turn.LOCK, "lost+found", ".DS_Store")}
+    others = {name for name in os.listdir(path) if name not in (write_lock.LOCK, "lost+found", ".DS_Store")}
     if others and NAME not in others:
         raise ValueError(
             f"{path} holds other files, such as {min(others)!r}, and no {NAME}: "

@@ -24,17 +24,19 @@ from ..maintenance import deferrable
 from ..protocol import CLOSED, Options, Search, check_refoldable, check_width, describe
 from . import backup, bm25, maintenance
 from .catalog import FORMAT
-from .following import Following
+from .reopening import ReopeningFolder
 from .search import search_snapshot
 from .snapshot import IndexSettings, Snapshot
-from .storage import Memory, Source, Storage
+from .storage import Memory, SnapshotManager, Storage
 from .transaction import Transaction
 
 
 class LocalStore:
     def __init__(self, location: str | os.PathLike[str] | None, options: Options) -> None:
         self.path = None if location is None else Path(location).expanduser().absolute()
-        self._source: Source = Memory() if self.path is None else Following(self.path, options.create)
+        self._manager: SnapshotManager = (
+            Memory() if self.path is None else ReopeningFolder(self.path, options.create)
+        )
         self._threads = options.threads
         self._search: Callable[..., list[list[Hit]]] = search_snapshot
         if options.device:
@@ -44,7 +46,7 @@ class LocalStore:
         self._write_lock = forks.Lock()
         self._writer: int | None = None  # the process that is in a write, which a child forked then is not
         try:
-            snapshot = self._source.current() or self._create(options)
+            snapshot = self._manager.current() or self._create(options)
             if options.encoder and snapshot.trained is None:
                 snapshot = self._adopt(options.encoder)
             options.check_against(
@@ -57,26 +59,26 @@ class LocalStore:
             raise
 
     def _create(self, options: Options) -> Snapshot:
-        with self._source.writing() as storage:
+        with self._manager.writing() as storage:
             if storage.current() is None:
                 storage.commit(
                     Snapshot(IndexSettings(options.token_bits or 8, options.encoding or "rabitq")), {}
                 )
         return self.snapshot
 
-    def _adopt(self, given: Encoder) -> Snapshot:
+    def _adopt(self, encoder: Encoder) -> Snapshot:
         """An index that has never held a document can still be given an encoder."""
         with self._transaction() as transaction:
             if transaction.trained is None:
-                transaction.change(dim=given.dim)
+                transaction.change(dim=encoder.dim)
                 transaction.trained = TrainedState(
-                    TokenCodec(given.dim, transaction.settings.token_bits), given=given
+                    TokenCodec(encoder.dim, transaction.settings.token_bits), given=encoder
                 )
         return self.snapshot
 
     @property
     def snapshot(self) -> Snapshot:
-        return _latest(self._source)
+        return _latest(self._manager)
 
     @contextmanager
     def _transaction(self) -> Iterator[Transaction]:
@@ -85,7 +87,7 @@ class LocalStore:
                 raise RuntimeError("an index cannot be changed by the generator that is feeding its add")
             try:
                 self._writer = os.getpid()
-                with self._source.writing() as storage:
+                with self._manager.writing() as storage:
                     with Transaction(storage, _latest(storage), self._threads) as transaction:
                         yield transaction
                         transaction.commit()
@@ -193,10 +195,10 @@ class LocalStore:
 
     def close(self) -> None:
         with self._write_lock:
-            self._source.close()
+            self._manager.close()
 
 
-def _latest(source: Source) -> Snapshot:
-    if (snapshot := source.current()) is None:
+def _latest(manager: SnapshotManager) -> Snapshot:
+    if (snapshot := manager.current()) is None:
         raise ValueError(CLOSED)
     return snapshot

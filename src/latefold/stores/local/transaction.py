@@ -8,14 +8,14 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from ...codecs.token_codec import TokenCodec
-from ...core.batches import Batch, Labels
+from ...core.batches import Batch, StoredFields
 from ...core.errors import damage_in
 from ...core.filters import Filter
 from ...core.tokens import TokenSets
 from ...training.strata import PARTITION_SHIFT
-from ...training.trained_state import Shape, TrainedState, natural_shape
+from ...training.trained_state import Shape, TrainedState, default_shape
 from ..protocol import check_width
-from . import bundle
+from . import array_file
 from .segment import Rows, Segment, SegmentWriter
 from .snapshot import LiveSegment, Snapshot
 from .storage import Storage
@@ -43,26 +43,26 @@ class Transaction(ExitStack):
         settings = self.settings
         if settings.shape:
             return settings.shape[0], settings.shape[1], settings.shape[2]
-        return natural_shape(settings.dim or 0, tokens, settings.token_bits, settings.encoding)
+        return default_shape(settings.dim or 0, tokens, settings.token_bits, settings.encoding)
 
-    def refit(self, sample: TokenSets, rows: int, tokens: float) -> None:
+    def retrain(self, sample: TokenSets, rows: int, tokens: float) -> None:
         """Fit anew for `rows` passages of `tokens` each. Every segment must then be written again."""
         self.change(dim=sample.dim, fitted=rows)
         trained = self.trained or TrainedState(TokenCodec(sample.dim, self.settings.token_bits))
         self.trained = trained.retrained(sample, self.settings.encoding, self.shape_for(tokens))
 
     def add(self, batch: Batch) -> None:
-        labels, sets = batch.labels, batch.sets
-        check_width(sets, self.settings.dim, f"document {labels.ids[0]!r}")
-        self.delete(set(labels.ids), None)
+        fields, sets = batch.fields, batch.sets
+        check_width(sets, self.settings.dim, f"document {fields.ids[0]!r}")
+        self.delete(set(fields.ids), None)
         if not (self.segments or self._written or self._open):
-            self.refit(sets, len(sets), sets.lengths.mean())
+            self.retrain(sets, len(sets), sets.lengths.mean())
         assert self.trained
         self.trained = self.trained.grown(sets)
-        self.fold(labels, sets, self.trained.records(sets, self._threads))
+        self.fold(fields, sets, self.trained.records(sets, self._threads))
         self.change(changes=self.settings.changes + len(sets))
 
-    def fold(self, labels: Labels, sets: TokenSets, records: list[np.ndarray]) -> None:
+    def fold(self, fields: StoredFields, sets: TokenSets, records: list[np.ndarray]) -> None:
         """Encode each passage for its nearest centre.
 
         A document goes to the segment for its first passage's, so that most segments are scanned only once.
@@ -70,19 +70,19 @@ class Transaction(ExitStack):
         assert self.trained
         profile = self.trained.profile(sets)
         partitions = profile.strata >> PARTITION_SHIFT
-        assignments = partitions[np.arange(len(sets)) - labels.passages]
+        assignments = partitions[np.arange(len(sets)) - fields.passages]
         for partition in np.unique(assignments).tolist():
             rows = np.flatnonzero(assignments == partition)
             members, own = sets.take(rows), [records[row] for row in rows]
             encodings = self.trained.encode(members, partitions[rows], self._threads)
             self.write(
-                partition, Rows(labels.take(rows), members.lengths, own, *encodings, profile.take(rows))
+                partition, Rows(fields.take(rows), members.lengths, own, *encodings, profile.take(rows))
             )
 
     def write(self, partition: int, rows: Rows) -> None:
         if partition not in self._open:
             name, file = self._storage.create()
-            self._open[partition] = name, self.enter_context(file), SegmentWriter(bundle.Writer(file))
+            self._open[partition] = name, self.enter_context(file), SegmentWriter(array_file.Writer(file))
         self._open[partition][2].append(rows)
         if self._open[partition][2].size >= SEGMENT_BYTES:
             self._seal(partition)
@@ -138,7 +138,7 @@ class Transaction(ExitStack):
             assert self.trained
             name, file = self._storage.create()
             with file:
-                bundle.Writer(file).finish(self.trained.arrays())
+                array_file.Writer(file).finish(self.trained.arrays())
                 self._storage.seal(file)
             self.change(trained_file=name)
         snapshot = Snapshot(self.settings, self.trained, (*self.segments, *self._written))

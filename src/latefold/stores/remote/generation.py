@@ -152,12 +152,12 @@ class Generation:
             yield from (key for key, _ in self.driver.scan(self.name, where, []) if first_key(key) in firsts)
 
     def put(self, batch: Batch, strata: np.ndarray, threads: int | None) -> None:
-        starts = np.arange(len(batch.sets)) - batch.labels.passages
+        starts = np.arange(len(batch.sets)) - batch.fields.passages
         for run in np.split(np.arange(len(starts)), np.flatnonzero(np.diff(starts // _WRITE_ROWS)) + 1):
-            some = Batch(batch.labels.take(run), batch.sets.take(run))
+            some = Batch(batch.fields.take(run), batch.sets.take(run))
             encoded = self.vectors(some.sets, threads), self.trained.records(some.sets, threads)
             rows = document_rows(some, strata[run], *encoded)
-            stale = set(self._later_passages(set(some.labels.ids))) - {row.key for row in rows}
+            stale = set(self._later_passages(set(some.fields.ids))) - {row.key for row in rows}
             self.driver.write(self.name, rows, sorted(stale))
 
     def delete(self, ids: Sequence[str]) -> None:

@@ -112,12 +112,12 @@ def document_rows(
     batch: Batch, strata: np.ndarray, vectors: np.ndarray, records: list[np.ndarray]
 ) -> list[Row]:
     """Each document's first passage comes after its others, since it is what makes the document exist."""
-    labels, lengths, rows = batch.labels, batch.sets.lengths.tolist(), []
+    fields, lengths, rows = batch.fields, batch.sets.lengths.tolist(), []
     stop = len(lengths)
-    for start in reversed([row for row, passage in enumerate(labels.passages) if not passage]):
-        metadata = labels.metadata[start]
-        stamp = _stamp(metadata, labels.texts[start:stop], records[start:stop])
-        label = Label(labels.ids[start], stop - start, sum(lengths[start:stop]), json.loads(metadata), stamp)
+    for start in reversed([row for row, passage in enumerate(fields.passages) if not passage]):
+        metadata = fields.metadata[start]
+        stamp = _stamp(metadata, fields.texts[start:stop], records[start:stop])
+        label = Label(fields.ids[start], stop - start, sum(lengths[start:stop]), json.loads(metadata), stamp)
         first, other = row_terms(label)
         for row in range(start, stop):
             rows.append(
@@ -127,7 +127,7 @@ def document_rows(
                     vectors[row],
                     lengths[row].to_bytes(4, "little") + records[row].tobytes(),
                     stamp if row > start else label.stored(),
-                    _content(labels.texts[row], labels.attachments[row]),
+                    _content(fields.texts[row], fields.attachments[row]),
                 )
             )
         stop = start

@@ -140,7 +140,7 @@ class RemoteStore:
         self._maintain(rows)
 
     def _put(self, batch: Batch, first: bool, state: State, generation: Generation | None) -> None:
-        check_width(batch.sets, state.dim, f"document {batch.labels.ids[0]!r}")
+        check_width(batch.sets, state.dim, f"document {batch.fields.ids[0]!r}")
         dwarfed = first and refit.is_dwarfed(state, len(batch.sets))
         while dwarfed or not (
             generation and generation.trained.partitions
@@ -300,12 +300,12 @@ def _all_checked(batches: Iterable[Batch]) -> Iterator[Batch]:
         last, count = None, 0
         for batch in batches:
             if last:
-                pickle.dump((last.labels, last.sets.arrays, last.sets.dim), spool)
+                pickle.dump((last.fields, last.sets.arrays, last.sets.dim), spool)
                 count += 1
             last = batch
         spool.seek(0)
         for _ in range(count):
-            labels, arrays, dim = pickle.load(spool)
-            yield Batch(labels, TokenSets.trusted(arrays, dim))
+            fields, arrays, dim = pickle.load(spool)
+            yield Batch(fields, TokenSets.trusted(arrays, dim))
         if last:
             yield last

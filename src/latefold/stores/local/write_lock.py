@@ -33,7 +33,7 @@ class _File(io.FileIO):
         return len(data)
 
 
-class Turn:
+class WriteLock:
     """A new file's name begins with the catalog's inode, which no other index has, not even a copy."""
 
     def __init__(self, folder: Path, catalog: Catalog) -> None:
@@ -71,7 +71,7 @@ class Turn:
 
 
 @contextmanager
-def take(catalog: Catalog) -> Iterator[Turn]:
+def acquire(catalog: Catalog) -> Iterator[WriteLock]:
     """Wait for other writers, and keep them waiting."""
     with forks.postponed():  # or a child could find the module half imported
         from filelock import FileLock  # here, because it imports asyncio, which a reader need not wait for
@@ -84,7 +84,7 @@ def take(catalog: Catalog) -> Iterator[Turn]:
             if not is_writable(catalog.path):
                 raise PermissionError(f"{path} is read-only: the index can be searched, but not changed")
             with FileLock(folder / LOCK):
-                yield Turn(folder, catalog)
+                yield WriteLock(folder, catalog)
     except (FileNotFoundError, PermissionError):
         catalog.reader.stamp()  # which says so if the folder has been removed
         raise

@@ -12,10 +12,10 @@ from ..protocol import CLOSED
 from .snapshot import Snapshot
 from .storage import Folder, Storage
 
-PATIENCE = 2.0  # seconds for which calls wait, once an index has gone, for a whole one to take its place
+TIMEOUT = 2.0  # seconds for which calls wait, once an index has gone, for a whole one to take its place
 
 
-class Following:
+class ReopeningFolder:
     """Each index gets a `Folder` of its own, so nothing that was known of one is applied to the next."""
 
     def __init__(self, path: Path, create: bool) -> None:
@@ -29,7 +29,7 @@ class Following:
             try:
                 return folder.current()
             except Replaced:
-                self._leave(folder)
+                self._reopen(folder)
 
     @contextmanager
     def writing(self) -> Iterator[Storage]:
@@ -45,19 +45,19 @@ class Following:
                 else:
                     yield storage
                     return
-            self._leave(folder)
+            self._reopen(folder)
 
-    def _leave(self, old: Folder) -> None:
+    def _reopen(self, old: Folder) -> None:
         with self._lock:
             if self._closed:
                 raise ValueError(CLOSED) from None
             if self._folder is not old:  # another thread has moved on
                 return
             old.close()
-            self._deadline = self._deadline or time.monotonic() + PATIENCE
+            self._deadline = self._deadline or time.monotonic() + TIMEOUT
             while self._folder is old:
                 try:
-                    self._folder, self._deadline = _whole(old.path), None
+                    self._folder, self._deadline = _open_complete(old.path), None
                 except (FileNotFoundError, Replaced, DamagedIndexError) as error:
                     if time.monotonic() > (self._deadline or 0):
                         raise error from None
@@ -69,7 +69,7 @@ class Following:
             self._folder.close()
 
 
-def _whole(path: Path) -> Folder:
+def _open_complete(path: Path) -> Folder:
     """The index at a path, unless it is still being made or copied there."""
     folder = Folder(path, create=False)
     try:
