@@ -154,7 +154,7 @@ def test_an_interrupted_run_resumes(cli, monkeypatch):
         return add(self, ids, *args, **kwargs)
 
     with monkeypatch.context() as patch:
-        patch.setattr("latefold.cli.index.COMMIT", 1)
+        patch.setattr("latefold.ingest.sync.CHARACTERS_PER_COMMIT", 1)
         patch.setattr(Retriever, "add", add_until_c)
         cli("index", "ix", "c.jsonl", status=130)
     assert "Indexed 1 document, 2 unchanged" in cli("index", "ix", "c.jsonl")

@@ -4,6 +4,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 from .. import readers
+from ..core.messages import count
 from . import options, terminal
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from ..index import Index
+    from ..ingest.sync import source_filter
     from ..stores import shown
 
     if [bool(args.ids), bool(args.source), bool(args.where)].count(True) != 1:
@@ -27,11 +29,11 @@ def run(args: argparse.Namespace) -> int:
     missing = []
     with Index(args.index, create=False) as index:
         if args.ids:
-            found = {given: _meant(index, given) for given in args.ids}
+            found = {given: _resolve(index, given) for given in args.ids}
             missing = [given for given, ids in found.items() if not ids]
             deleted = index.delete({id for ids in found.values() for id in ids})
         else:
-            deleted = index.delete(where=args.where or options.under(readers.locate(args.source)))
+            deleted = index.delete(where=args.where or source_filter(readers.locate(args.source)))
         total = len(index)
 
     for id in missing:
@@ -39,12 +41,12 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         terminal.emit({"deleted": deleted, "missing": missing, "documents": total})
     else:
-        terminal.say(f"Deleted {terminal.count(deleted, 'document')}. {shown(args.index)} holds {total:,}.")
+        terminal.say(f"Deleted {count(deleted, 'document')}. {shown(args.index)} holds {total:,}.")
     return 0
 
 
-def _meant(index: "Index", given: str) -> list[str]:
-    """The document with this id, or else with this path as its id, or else all that came from that file."""
+def _resolve(index: "Index", given: str) -> list[str]:
+    """The ids that an argument stands for. It is tried as an id, then as a path, then as a source file."""
     if given in index:
         return [given]
     path = str(readers.locate(given))

@@ -2,24 +2,18 @@
 
 import argparse
 import sys
-from collections.abc import Callable
 from contextlib import redirect_stdout
 from functools import partial
 from typing import TYPE_CHECKING
 
 from .. import readers
-from ..ingest.file_keys import with_user_keys
-from . import options, pages, precomputed, terminal
-from .survey import Survey, list_files, missing, refuse_overwrites
-from .terminal import count, short
+from ..core.messages import count, shorten
+from . import options, terminal
 
 if TYPE_CHECKING:
-    from ..retriever import Retriever
-
-Progress = Callable[[int], None]
-
-# Characters to a commit. An interrupted run loses no more than this: under a minute on a small CPU.
-COMMIT = 100_000
+    from ..ingest.intake import Progress
+    from ..ingest.sync import SyncReport
+    from ..ingest.sync_plan import SyncPlan
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -49,104 +43,86 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.ray is None:
-        if args.workers is not None:
-            raise ValueError("--workers counts a cluster's workers: give --ray too")
-        return _run(args, _add)
     from .. import cluster
-
-    cluster.check_shared(args.index)
-    cluster.find_head(args.ray)
-    return _run(args, partial(_add_on_ray, args))
-
-
-def _add(retriever: "Retriever", survey: Survey, progress: Progress) -> int:
-    from ..ingest.intake import batched_by_size
-
-    if survey.pages:
-        return pages.add(retriever, survey.records(), progress)
-    read = batched_by_size(survey.records(), COMMIT)
-    batches = (zip(*with_user_keys(retriever.index, batch), strict=True) for batch in read)
-    return sum(
-        retriever.add(ids, texts, metadata=fields, progress=progress) for ids, texts, fields in batches
-    )
-
-
-def _add_on_ray(args: argparse.Namespace, _: "Retriever", survey: Survey, progress: Progress) -> int:
-    from .. import cluster
-
-    if not survey.characters:
-        return 0
-    with redirect_stdout(sys.stderr), cluster.connect(args.ray):  # Ray prints news of its workers
-        documents = cluster.read(survey.files, prefix=survey.prefix, columns=survey.columns)
-        return cluster.index(args.index, documents, model=args.model, workers=args.workers, progress=progress)
-
-
-def _run(args: argparse.Namespace, add: Callable[["Retriever", Survey, Progress], int]) -> int:
-    from ..ingest.intake import changed_documents
+    from ..ingest.sync import SyncReport, add_records, reads_pages, sync
+    from ..ingest.sync_plan import SyncPlan
     from ..retriever import Retriever
+
+    if args.ray is not None:
+        cluster.check_shared(args.index)
+        cluster.find_head(args.ray)
+    elif args.workers is not None:
+        raise ValueError("--workers counts a cluster's workers: give --ray too")
+    pages = reads_pages(args.index, args.model)
+    if pages and args.ray:
+        raise ValueError("--ray indexes text, and this model reads pages: leave --ray out")
+    if not pages and args.pool not in (None, 1):
+        raise ValueError("--pool is for an image model's pages: leave it out, or give such a --model")
 
     roots = [readers.locate(path) for path in args.paths]
     columns = readers.Columns(
         args.id_column, args.text_column or (), args.metadata_column, args.vectors_column
     )
-    survey = Survey(args.prefix, columns, pages.wanted(args))
+    plan = SyncPlan(roots, args.prefix, columns, pages, notify=terminal.warn, on_error=terminal.fail)
     with terminal.progress() as bars:
-        for path in bars.track(list_files(roots, survey), description="Reading"):
-            survey.add(path)
-    for id in survey.empty:
-        terminal.warn(f"Skipped the empty document {short(id)!r}")
-    documents = len(survey.sources) - len(survey.empty)
-
+        plan.scan(partial(bars.track, description="Reading"))
     try:
         retriever = Retriever(
-            args.index, model=args.model, pool=args.pool, token_bits=args.token_bits, create=documents > 0
+            args.index,
+            model=args.model,
+            pool=args.pool,
+            token_bits=args.token_bits,
+            create=plan.documents > 0,
         )
     except FileNotFoundError:
-        if documents:
+        if plan.documents:
             raise
-        if survey.failed:
-            return _report(args, survey, 0, 0, 0)
+        if plan.failed:
+            return _show(args, plan, SyncReport(), 0)
         raise ValueError(f"found nothing to index in {', '.join(args.paths)}") from None
     with retriever, terminal.progress() as bars:
-        refuse_overwrites(retriever.index, survey, roots if args.prune else [])
-        if survey.widths:
-            precomputed.admit(retriever, survey.widths, model=args.model, with_text=survey.characters > 0)
-        progress = partial(bars.advance, bars.add_task("Indexing", total=survey.characters + survey.tokens))
-        written = add(retriever, survey, progress)
-        for path in survey.vector_files:
-            read = with_user_keys(retriever.index, survey.documents(path))
-            written += retriever.index.put(changed_documents(retriever.index, read, progress))
-        stale, gone = missing(retriever.index, roots, survey)
-        # An emptied document must not live on under its old text, nor a shortened file's last pages.
-        deleted = retriever.delete(survey.empty + stale + (gone if args.prune else []))
+        progress = partial(bars.advance, bars.add_task("Indexing", total=plan.characters + plan.tokens))
+        add = partial(_add_on_ray, args) if args.ray else add_records
+        report = sync(retriever, plan, prune=args.prune, vectors_model=args.model, progress=progress, add=add)
         total = len(retriever)
-
-    if gone and not args.prune:
-        terminal.warn(f"Kept {count(len(gone), 'document')} that these paths no longer hold; see --prune")
-    return _report(args, survey, written, deleted, total)
+    return _show(args, plan, report, total)
 
 
-def _report(args: argparse.Namespace, survey: Survey, written: int, deleted: int, total: int) -> int:
+def _add_on_ray(args: argparse.Namespace, _: object, plan: "SyncPlan", progress: "Progress") -> int:
+    from .. import cluster
+
+    if not plan.characters:
+        return 0
+    with redirect_stdout(sys.stderr), cluster.connect(args.ray):  # Ray prints its workers' status
+        documents = cluster.read(plan.files, prefix=plan.prefix, columns=plan.columns)
+        return cluster.index(args.index, documents, model=args.model, workers=args.workers, progress=progress)
+
+
+def _show(args: argparse.Namespace, plan: "SyncPlan", report: "SyncReport", total: int) -> int:
+    """Print the outcome, and return the exit status."""
     from ..stores import shown
 
-    documents = len(survey.sources) - len(survey.empty)
+    if report.kept:
+        terminal.warn(f"Kept {count(report.kept, 'document')} that these paths no longer hold; see --prune")
     if args.json:
         terminal.emit(
             {
-                "indexed": written,
-                "unchanged": documents - written,
-                "deleted": deleted,
-                "empty": survey.empty,
-                "failed": [{"source": path, "error": error} for path, error in survey.failed.items()],
+                "indexed": report.indexed,
+                "unchanged": report.unchanged,
+                "deleted": report.deleted,
+                "empty": plan.empty,
+                "failed": [{"source": path, "error": error} for path, error in plan.failed.items()],
                 "documents": total,
             }
         )
     else:
-        rest = {"unchanged": documents - written, "empty": len(survey.empty), "deleted": deleted}
+        rest = {"unchanged": report.unchanged, "empty": len(plan.empty), "deleted": report.deleted}
         notes = "".join(f", {number:,} {label}" for label, number in rest.items() if number)
-        terminal.say(f"Indexed {count(written, 'document')}{notes}. {shown(args.index)} holds {total:,}.")
-        if survey.failed:
-            names = ", ".join(short(str(path)) for path in survey.failed)
-            terminal.say(f"Left out {count(len(survey.failed), 'file')}: {names}")
-    return 1 if survey.failed else 0
+        terminal.say(
+            f"Indexed {count(report.indexed, 'document')}{notes}. {shown(args.index)} holds {total:,}."
+        )
+        if plan.failed:
+            terminal.say(
+                f"Left out {count(len(plan.failed), 'file')}: {', '.join(map(shorten, plan.failed))}"
+            )
+    return 1 if plan.failed else 0

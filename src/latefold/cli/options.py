@@ -2,8 +2,6 @@
 
 import argparse
 import json
-import os
-from pathlib import Path
 from typing import Any
 
 
@@ -21,13 +19,6 @@ def add_where(parser: Any) -> None:
     parser.add_argument(
         "--where", metavar="JSON", type=_filter, help="""a metadata filter, like '{"year": {"$gte": 2020}}'"""
     )
-
-
-def under(path: Path) -> dict[str, Any]:
-    """A filter for the documents that came from this file, or from files below this folder."""
-    folder = str(path).rstrip(os.sep)
-    below = {"$gte": folder + os.sep, "$lt": folder + chr(ord(os.sep) + 1)}
-    return {"$or": [{"source": str(path)}, {"source": below}]}
 
 
 def _filter(text: str) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import argparse
 from rich.padding import Padding
 from rich.text import Text
 
+from ..core.messages import shorten
 from . import options, terminal
 from .explanations import explanation, shading, table
 from .snippets import snippet
@@ -58,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
         terminal.say("No hits.")
     console = terminal.console()
     for rank, (hit, alignment, heat) in enumerate(zip(hits, alignments, maps, strict=True), 1):
-        name = inert(terminal.short(hit.id))
+        name = inert(shorten(hit.id))
         title = inert(" ".join(str(hit.metadata.get("title", "")).split())[:100])
         score = f"{hit.score:.{4 if args.hybrid else 2}f}"
         heading = Text.assemble(f"{rank}. ", (name, "bold cyan"), (f"  {score}  ", "dim"), title)

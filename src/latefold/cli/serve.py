@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 
+from ..core.messages import count
 from . import options, terminal
 
 _CLOSING = 3  # seconds for closing the index, after the requests' grace period
@@ -52,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
         if args.json:
             terminal.emit({"url": url(listener), "documents": len(retriever)})
         else:
-            documents = terminal.count(len(retriever), "document")
+            documents = count(len(retriever), "document")
             terminal.say(f"Serving {shown(args.index)}, {documents}, at {url(listener)} (Ctrl-C stops it)")
         sys.stdout.flush()
         # uvicorn raises the signal again when it is done. Unhandled, that would skip closing the index.

@@ -1,7 +1,6 @@
 """Output. Whatever came from a user or a file is printed as text, never as markup or escape codes."""
 
 import json
-import os
 import re
 from typing import Any
 
@@ -53,12 +52,3 @@ def progress() -> Progress:
         disable=not errors.is_terminal,
         speed_estimate_period=300,
     )
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def short(id: str) -> str:
-    """A file's id, from the working directory if it lies below it."""
-    return id.removeprefix(os.getcwd() + os.sep)

@@ -1,57 +1,55 @@
-"""Tell the metadata keys that a file gave from those that the user set, so that indexing again keeps those.
+"""Keep the metadata keys that a user has set on a document when its file is indexed again.
 
-The note of a file's keys is itself metadata, since nothing else survives every way of editing a document.
+To tell them from the file's own keys, those are listed in the metadata, under `FILE_KEYS`. No other place
+survives every way of editing a document.
 """
 
 import json
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
+from ..core.batches import batched
 from ..core.documents import Document, Metadata
+from ..index import LOOKUP, Index
 from ..readers import Record
 
-if TYPE_CHECKING:
-    from ..index import Index
-
-NOTE = "latefold_file"
-_OURS = {"source", "vectors_digest", NOTE}
+FILE_KEYS = "latefold_file"
+_RESERVED = {"source", "vectors_digest", FILE_KEYS}
 
 T = TypeVar("T", Record, Document)
 
 
-def user_keys(stored: Metadata) -> Metadata:
-    """Whatever is not known to have come from the file."""
-    match stored.get(NOTE):
-        case {"keys": list(noted)}:
-            given = _OURS.union(map(str, noted))
-        case _:
-            given = _OURS
-    return {key: value for key, value in stored.items() if key not in given}
-
-
-def merged(id: str, read: Metadata, stored: Metadata) -> Metadata:
-    """What a file gives now, with the user's keys from the stored document."""
-    fields = read | {key: value for key, value in user_keys(stored).items() if key not in read}
-    fields.pop(NOTE, None)
-    keys = read.keys() - _OURS
-    if id.endswith(f"#page={read.get('page')}"):  # this id will always be given this key
-        keys.discard("page")
-    spelling = partial(json.dumps, sort_keys=True)  # to Python alone, 1 equals True
-    if not keys or spelling(fields) == spelling(stored):  # a note is not worth encoding a document again
-        return fields
-    return fields | {NOTE: {"keys": sorted(keys)}}
-
-
-def with_user_keys(index: "Index", documents: Iterable[T]) -> Iterator[T]:
-    """A file's documents, with `merged` metadata."""
-    from ..core.batches import batched
-    from ..index import LOOKUP
-
-    for run in batched(documents, LOOKUP):
-        for each, stored in zip(run, index.get_many([each.id for each in run], vectors=False), strict=True):
-            fields = merged(each.id, each.metadata, stored.metadata if stored else {})
+def with_user_keys(index: Index, documents: Iterable[T]) -> Iterator[T]:
+    """A file's documents, each with the keys that the user has set on its stored version."""
+    for batch in batched(documents, LOOKUP):
+        held = index.get_many([each.id for each in batch], vectors=False)
+        for each, stored in zip(batch, held, strict=True):
+            fields = _merged(each.id, each.metadata, stored.metadata if stored else {})
             if isinstance(each, Record):
                 yield Record(each.id, each.text, fields)
             else:
                 yield Document(each.id, each.passages, fields)
+
+
+def _user_keys(stored: Metadata) -> Metadata:
+    """The stored metadata, without the keys that are known to have come from the file."""
+    match stored.get(FILE_KEYS):
+        case {"keys": list(listed)}:
+            from_file = _RESERVED.union(map(str, listed))
+        case _:
+            from_file = _RESERVED
+    return {key: value for key, value in stored.items() if key not in from_file}
+
+
+def _merged(id: str, read: Metadata, stored: Metadata) -> Metadata:
+    """The metadata that the file gives now, the user's keys, and the list of the file's keys."""
+    fields = read | {key: value for key, value in _user_keys(stored).items() if key not in read}
+    fields.pop(FILE_KEYS, None)
+    keys = read.keys() - _RESERVED
+    if id.endswith(f"#page={read.get('page')}"):  # the file always sets this key, so it needs no listing
+        keys.discard("page")
+    as_json = partial(json.dumps, sort_keys=True)  # compared as JSON, since in Python 1 equals True
+    if not keys or as_json(fields) == as_json(stored):  # the list alone is not worth encoding again
+        return fields
+    return fields | {FILE_KEYS: {"keys": sorted(keys)}}

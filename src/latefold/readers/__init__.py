@@ -52,7 +52,7 @@ def walk(root: Path, failed: Callable[[Path, ValueError], None] | None = None) -
     A folder that cannot be listed raises ValueError, or is given to `failed`.
     """
     try:
-        with faults_named(root):
+        with errors_naming(root):
             entries = sorted(root.iterdir())
     except ValueError as error:
         if failed is None:
@@ -86,7 +86,7 @@ def read(path: Path, columns: Columns | None = None) -> Iterator[Record]:
         raise ValueError(
             f"{path}: not a format that latefold reads text from ({', '.join([*FORMATS, *TABLES])})"
         )
-    with faults_named(path):
+    with errors_naming(path):
         yield from (sourced(record, path) for record in reader(path))
 
 
@@ -99,7 +99,7 @@ def sourced(record: Record, path: Path) -> Record:
 
 
 @contextmanager
-def faults_named(path: Path) -> Iterator[None]:
+def errors_naming(path: Path) -> Iterator[None]:
     """Turn whatever goes wrong in reading a file into a ValueError that names it."""
     try:
         yield

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..core.extras import require
-from . import faults_named, pdf, sourced
+from . import errors_naming, pdf, sourced
 from .record import Record
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def is_supported(path: Path) -> bool:
 
 def read(path: Path) -> list[Record]:
     """A record for each page, with a PDF's text if it has any. A bad file raises ValueError."""
-    with faults_named(path):
+    with errors_naming(path):
         if not is_supported(path):
             raise ValueError(f"not a format that an image model reads ({', '.join(FORMATS)})")
         return [sourced(record, path) for record in (pdf.pages(path) if _is_pdf(path) else _frames(path))]
@@ -34,7 +34,7 @@ def read(path: Path) -> list[Record]:
 def draw(record: Record) -> "Image":
     """The page of a record that `read` has just returned."""
     path, number = Path(record.metadata["source"]), record.metadata.get("page", 1) - 1
-    with faults_named(path):
+    with errors_naming(path):
         if not _is_pdf(path):
             with _opened(path) as picture:
                 picture.seek(number)

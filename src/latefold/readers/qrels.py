@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from . import faults_named
+from . import errors_naming
 
 _COLUMNS = ("queryid", "corpusid", "score")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d*)?([eE][+-]?\d+)?")
@@ -15,7 +15,7 @@ _HEADER_WITHIN = 20  # lines
 def read_qrels(path: Path) -> dict[str, dict[str, int]]:
     """{query id: {document id: grade}}. A bad file raises ValueError."""
     qrels: dict[str, dict[str, int]] = {}
-    with faults_named(path):
+    with errors_naming(path):
         for number, row in _rows(path.read_text(encoding="utf-8-sig").split("\n")):
             if len(row) != 3 or not all(row):
                 raise ValueError(

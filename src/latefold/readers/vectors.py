@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.documents import Document, Passage
-from . import faults_named, parquet, sourced
+from . import errors_naming, parquet, sourced
 from .columns import Columns
 from .record import Record
 
@@ -23,7 +23,7 @@ def read_vectors(path: Path) -> Iterator[Mapping[str, Any]]:
 
 def holds_vectors(path: Path, columns: Columns) -> bool:
     if path.suffix.lower() == ".parquet":
-        with faults_named(path):
+        with errors_naming(path):
             return parquet.vectors_column(path, columns) is not None
     return path.suffix.lower() == ".npz"
 
@@ -36,7 +36,7 @@ def read_documents(path: Path, columns: Columns) -> Iterator[Document]:
     """
     from ..core.tokens import token_sets
 
-    with faults_named(path):
+    with errors_naming(path):
         if path.suffix.lower() == ".npz":
             rows = _npz(path)
         else:
