@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from .retriever import Retriever
     from .scoring import chamfer, maxsim, rerank
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 __all__ = [
     "DamagedIndexError",
     "Document",
