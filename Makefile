@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # Every extra, and the test tools.
 TEST_EXTRAS := text,images,files,gpu,eval,pq,pgvector,qdrant,milvus,lancedb,ray,langchain,server,dev
+SUDO = $(if $(filter 0,$(shell id -u)),,sudo -n)
 
 .PHONY: demo postgres browser test lint bench
 
@@ -22,7 +23,7 @@ postgres: $(VENV)/.test
 # The search page's tests drive the system's Chromium or Chrome. Only CI installs one.
 browser:
 	@command -v chromium || command -v chromium-browser || command -v google-chrome || test -z "$$CI" \
-	|| { apt-get update -qq && apt-get install -qq -y --no-install-recommends chromium; }
+	|| { $(SUDO) apt-get update -qq && $(SUDO) apt-get install -qq -y --no-install-recommends chromium; }
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
