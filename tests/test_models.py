@@ -13,6 +13,7 @@ from transformers import RobertaConfig, RobertaModel
 
 from latefold import Retriever, models
 from latefold.cli import main
+from latefold.ingest.splitting import split
 
 CHINESE = "退款将在五个工作日内退回您的银行卡。"
 
@@ -95,7 +96,7 @@ def test_custom_code_is_not_replaced_by_a_built_in_model(checkpoint):
 def test_the_window_is_the_backbones(checkpoint):
     model = models.load(str(checkpoint))
     assert model.settings["document_length"] == 300
-    [passage] = model.split("a " * 280)
+    [passage] = split("a " * 280, model.max_prefix)
     assert len(model.documents([passage])[0]) > 280
     assert len(model.queries(["a " * 490])[0]) > 490
 
@@ -105,7 +106,7 @@ def test_the_window_allows_for_robertas_unused_positions(tmp_path):
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
     RobertaModel(RobertaConfig(vocab_size=60, max_position_embeddings=66, **sizes)).save_pretrained(folder)
     model = models.load(str(folder))
-    assert max(map(len, model.documents(model.split("a " * 200)))) == 64
+    assert max(map(len, model.documents(list(split("a " * 200, model.max_prefix))))) == 64
 
 
 def test_what_the_default_model_can_read():

@@ -9,6 +9,7 @@ from sentence_transformers import MultiVectorEncoder
 from transformers import BertConfig, BertModel, BertTokenizer
 
 from latefold import Index, Retriever, models
+from latefold.ingest.splitting import split
 
 TEXTS = {
     "sso": "The Pro plan includes single sign-on with SAML.",
@@ -77,7 +78,7 @@ def test_a_long_text_is_found_once_by_its_last_words(retriever):
     "text", ["word " * 297, "word " * 298, "qzx" * 30 + " qzxj" * 400, "\u5b57\u8a9e" * 400, "a,b;" * 400]
 )
 def test_the_model_reads_every_passage_to_its_end(colbert, text):
-    passages = colbert.split(text)
+    passages = list(split(text, colbert.max_prefix))
     lengths = [len(colbert._model.tokenizer(f"[unused1] {passage}")["input_ids"]) for passage in passages]
     assert "".join(passages) == text
     assert max(lengths) <= colbert._model[0].document_length == 300

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from .encoder import Encoder
     from .evaluation import evaluate, tune
     from .index import Index
+    from .models import Model
     from .retriever import Retriever
     from .scoring import chamfer, maxsim, rerank
 
@@ -21,6 +22,7 @@ __all__ = [
     "Hit",
     "Index",
     "Match",
+    "Model",
     "Passage",
     "Retriever",
     "chamfer",
@@ -35,6 +37,7 @@ _MODULES = {
     "Encoder": "encoder",
     "DamagedIndexError": "core.errors",
     "Index": "index",
+    "Model": "models",
     "Retriever": "retriever",
     "chamfer": "scoring",
     "evaluate": "evaluation",

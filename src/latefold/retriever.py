@@ -5,6 +5,7 @@ import logging
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from itertools import chain
 from typing import Any, NamedTuple, Self
 
@@ -41,16 +42,16 @@ class Alignment(NamedTuple):
 class Retriever:
     """Search text or pages. The model loads on first need; the index remembers it and refuses another.
 
-    `model` is a name on the Hugging Face Hub or a folder. It defaults to the index's, or to ColBERTv2
-    for a new index. With an image model, a `pool` of 2 or 3 stores a half or a third of a page's vectors,
-    and is fixed by the first add. The other options are `Index`'s.
+    `model` is a name on the Hugging Face Hub, a folder, or your own `latefold.Model`. It defaults to the
+    index's, or to ColBERTv2 for a new index. With an image model, a `pool` of 2 or 3 stores a half or a
+    third of a page's vectors, and is fixed by the first add. The other options are `Index`'s.
     """
 
     def __init__(
         self,
         location: str | os.PathLike[str] | None = None,
         *,
-        model: str | os.PathLike[str] | None = None,
+        model: str | os.PathLike[str] | models.Model | None = None,
         pool: int | None = None,
         **options: Any,
     ) -> None:
@@ -58,10 +59,10 @@ class Retriever:
             raise ValueError(f"pool is {pool!r}, but must be 1, 2 or 3")
         self._pool = pool and int(pool)
         self.index = Index(location, **options)
-        self._last: tuple[models.Model | None, str, Any] = None, "", None
+        self._last: tuple[models.LoadedModel | None, str, Any] = None, "", None
         self._warned: set[str] = set()
         try:
-            self._binding = Binding(self.index, None if model is None else os.fspath(model))
+            self._binding = Binding(self.index, model)
         except BaseException:
             self.close()
             raise
@@ -96,8 +97,8 @@ class Retriever:
         if self._pool not in (None, 1):
             raise ValueError(f"pool is for pages, and {model.name!r} reads text: leave it out")
         unreadable: list[str] = []
-        documents = intake.encode_texts(model, chain([first], rows), progress, unreadable)
-        count = self._binding.put(documents, self._binding.bind(model))
+        with closing(intake.encode_texts(model, chain([first], rows), progress, unreadable)) as documents:
+            count = self._binding.put(documents, self._binding.bind(model))
         if unreadable:
             others = f" (and {len(unreadable) - 1:,} more)" if len(unreadable) > 1 else ""
             notice = (
@@ -152,13 +153,13 @@ class Retriever:
         """
         check_text(query, "the query")
 
-        def search(model: models.Model, depth: int) -> list[list[Hit]]:
+        def search(model: models.LoadedModel, depth: int) -> list[list[Hit]]:
             words: dict[str, Any] = {"text": query} if hybrid else {}
             return [self.index.search(self._encoded(model, query), depth, **options | words)]
 
         return self._search([query], k, hybrid, options, search)[0]
 
-    def _encoded(self, model: models.Model, query: str) -> np.ndarray:
+    def _encoded(self, model: models.LoadedModel, query: str) -> np.ndarray:
         """The last query's vectors are kept, since explaining its hits comes next."""
         if (last := self._last)[:2] != (model, query):
             last = self._last = model, query, model.queries([query])[0]
@@ -174,7 +175,7 @@ class Retriever:
         for position, text in enumerate(texts):
             check_text(text, f"query {position}")
 
-        def search(model: models.Model, depth: int) -> list[list[Hit]]:
+        def search(model: models.LoadedModel, depth: int) -> list[list[Hit]]:
             words: dict[str, Any] = {"texts": texts} if hybrid else {}
             return self.index.search_many(model.queries(texts), depth, **options | words)
 
@@ -186,7 +187,7 @@ class Retriever:
         k: int,
         hybrid: bool,
         options: dict[str, Any],
-        search: Callable[[models.Model, int], list[list[Hit]]],
+        search: Callable[[models.LoadedModel, int], list[list[Hit]]],
     ) -> list[list[Hit]]:
         """Run `search` with the index's model, and again if an index of another model came in meanwhile."""
         k = check_count("k", k)
@@ -212,13 +213,15 @@ class Retriever:
     def explain(self, query: str, hits: Iterable[Hit]) -> list[list[Alignment]]:
         """Why each hit scored as it did: one `Alignment` for each query token, with shares that sum to 1."""
         check_text(query, "the query")
-        model = self.load_model()
-        vectors, query_spans = self._encoded(model, query), model.spans(query, "query")
+        model, hits = self.load_model(), list(hits)
+        vectors, [query_spans] = self._encoded(model, query), model.spans([query], "query")
+        texts = [hit.text for hit in hits if hit.text]
+        text_spans = dict(zip(texts, model.spans(texts, "document"), strict=True))
 
         def align(hit: Hit) -> list[Alignment]:
-            text_spans = dict(enumerate(model.spans(hit.text, "document"))) if hit.text else {}
+            spans = text_spans[hit.text] if hit.text else []
             return [
-                Alignment(query_spans[query_token], text_spans.get(document_token), score, share)
+                Alignment(_span(query_spans, query_token), _span(spans, document_token), score, share)
                 for query_token, document_token, score, share in self.index.explain(
                     vectors, hit.id, passage=hit.passage
                 )
@@ -234,7 +237,7 @@ class Retriever:
         def words() -> np.ndarray:
             # The model's own tokens match the same patches whatever is asked.
             model = self.load_model()
-            vectors, own = self._encoded(model, query), list(map(bool, model.spans(query, "query")))
+            vectors, own = self._encoded(model, query), list(map(bool, model.spans([query], "query")[0]))
             return vectors[own] if any(own) else vectors
 
         def heatmap(hit: Hit) -> np.ndarray | None:
@@ -273,7 +276,11 @@ class Retriever:
         self.close()
 
 
-def _with_words(query: str, hits: list[Hit], model: models.Model) -> list[Hit]:
+def _span(spans: models.Spans, token: int) -> models.Span | None:
+    return spans[token] if token < len(spans) else None
+
+
+def _with_words(query: str, hits: list[Hit], model: models.LoadedModel) -> list[Hit]:
     """The hits that hold one of the query's words. The others owe their rank to vectors that mean nothing."""
     words = re.findall(r"\w+", query.casefold())
     if found := [hit for hit in hits if any(word in (hit.text or "").casefold() for word in words)]:
@@ -281,5 +288,5 @@ def _with_words(query: str, hits: list[Hit], model: models.Model) -> list[Hit]:
     raise _unreadable(query, model)
 
 
-def _unreadable(query: str, model: models.Model) -> ValueError:
+def _unreadable(query: str, model: models.LoadedModel) -> ValueError:
     return ValueError(f"cannot search for {query[:40]!r}: {vocabulary.advice(model.name)}")

@@ -13,6 +13,7 @@ from .. import models
 from ..codecs.encoder_config import EncoderConfig, check_bits, check_size
 from ..core.tokens import TokenSets
 from ..encoder import Encoder
+from ..ingest import splitting
 from ..scoring import maxsim
 from .rows import every_row
 
@@ -84,7 +85,7 @@ def _encoder(
         targets, signs = _hashed(seed, repetitions * (block or dim) << bits, final_size)
         sketch = 2 * targets + (signs < 0)
     codes = np.arange(1 << bits)
-    settings = EncoderConfig(
+    config = EncoderConfig(
         planes=planes[:, ::-1],  # plane 0 is a code's top bit
         projection=projection,
         fill="first-token" if fill else None,
@@ -92,7 +93,7 @@ def _encoder(
         sketch=sketch,
         final_size=final_size and int(final_size),
     )
-    return Encoder.from_config(settings)
+    return Encoder.from_config(config)
 
 
 def _hashed(seed: int, count: int, width: int) -> tuple[np.ndarray, np.ndarray]:
@@ -148,7 +149,7 @@ class ColbertNativeRetriever:
     def index(self, corpus: Corpus) -> None:
         """Replace what is indexed with `{id: {"title": ..., "text": ...}}`."""
         texts = [_text(id, fields) for id, fields in corpus.items()]
-        split = [self._model.split(text) or [text] for text in texts]
+        split = [list(splitting.split(text, self._model.max_prefix)) or [text] for text in texts]
         passages = iter(self._model.documents(list(chain.from_iterable(split))))
         self._keep([np.concatenate(list(islice(passages, len(parts)))) for parts in split])
         self.doc_ids = list(corpus)

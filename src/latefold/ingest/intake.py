@@ -1,9 +1,10 @@
 """From texts and pages to documents: check them, drop those that are stored already, and encode the rest."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
 from functools import partial
-from itertools import chain, islice
 from typing import Any
 
 from ..core.batches import batched, check_id, metadata_json
@@ -15,6 +16,7 @@ from ..models import ImageModel, TextModel
 from ..readers import Record, images
 from . import pooling
 from .previews import Preview, digest
+from .splitting import split
 
 # Text is encoded this many characters at a time: enough to sort into even batches, in bounded memory.
 _BUFFER = 500_000
@@ -23,7 +25,7 @@ Progress = Callable[[int], None] | None
 Page = tuple[str, Any, str | None, Metadata]  # an id, a flattened Pillow image, its text and its metadata
 
 
-def _with_held(index: Index, rows: Iterable[Any], ahead: int) -> Iterator[tuple[Any, ...]]:
+def _with_stored(index: Index, rows: Iterable[Any], ahead: int) -> Iterator[tuple[Any, ...]]:
     """Each (id, ..., metadata) row, followed by the stored document if that has the same metadata.
 
     The document comes without its vectors. Rows are read and looked up `ahead` at a time.
@@ -32,8 +34,8 @@ def _with_held(index: Index, rows: Iterable[Any], ahead: int) -> Iterator[tuple[
     spelling = partial(json.dumps, sort_keys=True)  # to Python alone, 1 equals True
     # Metadata is copied, as a generator may write the next document's into the same dictionary.
     copies = ((check_id(id), *rest, json.loads(metadata_json(id, metadata))) for id, *rest, metadata in rows)
-    for run in batched(copies, ahead):
-        for row, stored in zip(run, index.get_many([id for id, *_ in run], vectors=False), strict=True):
+    for batch in batched(copies, ahead):
+        for row, stored in zip(batch, index.get_many([id for id, *_ in batch], vectors=False), strict=True):
             if row[0] in seen:
                 raise ValueError(f"the id {row[0]!r} is given twice in one call")
             seen.add(row[0])
@@ -41,9 +43,9 @@ def _with_held(index: Index, rows: Iterable[Any], ahead: int) -> Iterator[tuple[
 
 
 def changed_documents(index: Index, documents: Iterable[Document], progress: Progress) -> Iterator[Document]:
-    """Of ready vectors. Their metadata or text must tell two versions apart."""
+    """The new or changed ones among documents that have vectors, judged by their metadata and text."""
     rows = ((each.id, each, each.metadata) for each in documents)
-    for _, document, _, stored in _with_held(index, rows, LOOKUP):
+    for _, document, _, stored in _with_stored(index, rows, LOOKUP):
         if progress:
             progress(sum(len(passage.vectors) for passage in document.passages))
         if document.passages and (stored is None or stored.text != document.text):
@@ -51,7 +53,7 @@ def changed_documents(index: Index, documents: Iterable[Document], progress: Pro
 
 
 def changed_texts(index: Index, rows: Iterable[Any], progress: Progress) -> Iterator[Record]:
-    for id, text, metadata, stored in _with_held(index, rows, LOOKUP):
+    for id, text, metadata, stored in _with_stored(index, rows, LOOKUP):
         check_text(text, f"document {id!r}")
         if stored is None or stored.text != text:
             yield Record(id, text, metadata)
@@ -61,7 +63,7 @@ def changed_texts(index: Index, rows: Iterable[Any], progress: Progress) -> Iter
 
 def changed_pages(index: Index, rows: Iterable[Any], progress: Progress) -> Iterator[Page]:
     # One at a time: pictures are large, and the frames of a TIFF are all one object.
-    for id, picture, text, metadata, stored in _with_held(index, rows, 1):
+    for id, picture, text, metadata, stored in _with_stored(index, rows, 1):
         if not isinstance(picture, require("PIL.Image", extra="images").Image) or 0 in picture.size:
             raise ValueError(f"page {id!r} is {picture!r:.60}: give a Pillow image, or call add_file")
         page, preview = images.flatten(picture), Preview.of(stored)
@@ -74,16 +76,24 @@ def changed_pages(index: Index, rows: Iterable[Any], progress: Progress) -> Iter
 
 def encode_texts(
     model: TextModel, records: Iterable[Record], progress: Progress, unreadable: list[str]
-) -> Iterator[Document]:
-    """`unreadable` gathers the ids of the documents with a passage that the model cannot read."""
-    for batch in batched_by_size(records, _BUFFER):
-        split = [model.split(record.text) for record in batch]
-        flat = list(chain.from_iterable(split))
-        passages = map(Passage, model.documents(flat, progress), flat)
-        for record, parts in zip(batch, split, strict=True):
-            if not all(map(model.can_read, parts)):
-                unreadable.append(record.id)
-            yield Document(record.id, list(islice(passages, len(parts))), record.metadata)
+) -> Generator[Document, None, None]:
+    """Split and encode texts. The model may work on one group while the next is read and the last is stored.
+
+    `unreadable` gathers the ids of the documents with a passage that the model cannot read.
+    """
+    waiting: deque[list[tuple[Record, list[str]]]] = deque()
+
+    def groups() -> Iterator[list[str]]:
+        for batch in batched_by_size(records, _BUFFER):
+            waiting.append([(record, list(split(record.text, model.max_prefix))) for record in batch])
+            yield [text for _, texts in waiting[-1] for text in texts]
+
+    with closing(model.stream(groups(), progress)) as encoded:
+        for vectors in map(iter, encoded):
+            for record, texts in waiting.popleft():
+                if not all(map(model.can_read, texts)):
+                    unreadable.append(record.id)
+                yield Document(record.id, [Passage(next(vectors), text) for text in texts], record.metadata)
 
 
 def encode_pages(

@@ -16,22 +16,22 @@ _PAUSES = [
 ]
 
 
-def split(text: str, fit: Callable[[str], int]) -> Iterator[str]:
+def split(text: str, max_prefix: Callable[[str], int]) -> Iterator[str]:
     """Yield passages that fit the model and, joined, give `text` back.
 
-    `fit` tells how many leading characters of a string the model's window holds. It sees only a little
+    `max_prefix` tells how many leading characters of a string fit in one passage. It sees only a little
     more than a passage at a time, so the work is linear in the text.
     """
     start = 0
     while start < len(text):
         reach = 2048
-        while (size := fit(text[start : start + reach])) == reach:
+        while (size := max_prefix(text[start : start + reach])) == reach:
             reach *= 2
         passage = text[start : start + size]
         if start + size < len(text):
             passage = passage[: _last_pause(passage)]
             # The end of a string may take more tokens than it did with its sequel attached.
-            while (size := fit(passage)) < len(passage):
+            while (size := max_prefix(passage)) < len(passage):
                 passage = passage[:size]
         if not passage:
             raise ValueError(f"the model's window is too small to hold {text[start]!r}")

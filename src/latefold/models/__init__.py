@@ -3,12 +3,24 @@
 import functools
 from pathlib import Path
 
-from .base import Model, Span
+from .base import LoadedModel, Span, Spans, TextModel
 from .checkpoints import DEFAULT_MODEL, find, reads_images
 from .image import ImageModel
-from .text import TextModel
+from .protocol import Model
+from .text import ColbertModel
 
-__all__ = ["DEFAULT_MODEL", "ImageModel", "Model", "Span", "TextModel", "for_text", "load", "reads_images"]
+__all__ = [
+    "DEFAULT_MODEL",
+    "ImageModel",
+    "LoadedModel",
+    "Model",
+    "Span",
+    "Spans",
+    "TextModel",
+    "for_text",
+    "load",
+    "reads_images",
+]
 
 DOCUMENT_LENGTH = 300
 
@@ -25,7 +37,7 @@ def load(
     return _load_commit(name, config.parent.name, document_length)
 
 
-def for_text(model: Model) -> TextModel:
+def for_text(model: LoadedModel) -> TextModel:
     """The model, unless it cannot encode a text as a document."""
     if not isinstance(model, TextModel):
         raise ValueError(f"{model.name!r} reads pages, not text: add PDFs and pictures, or use a text model")
@@ -35,7 +47,7 @@ def for_text(model: Model) -> TextModel:
 def _load(name: str, revision: str | None, document_length: int) -> TextModel | ImageModel:
     if reads_images(name, revision):
         return ImageModel(name, revision)
-    return TextModel(name, revision, document_length)
+    return ColbertModel(name, revision, document_length)
 
 
 # A commit never changes, so retrievers can share one copy of its weights.

@@ -1,5 +1,6 @@
 """Which model goes with an index, also after another index has taken its place."""
 
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -8,24 +9,33 @@ from .. import models
 from ..core import forks
 from ..core.documents import Document
 from ..index import Index
+from .custom import CustomModel
 
 Settings = dict[str, Any]
 
 
 class Binding:
-    """Loads the model that the index notes, or else the one that the user named.
+    """Loads the model that the index records, or else the one that the user gave.
 
     An index never changes its model. So once one has been seen, different settings mean a different index,
-    and the user's name says nothing about the vectors in that.
+    and the user's choice says nothing about the vectors in that.
     """
 
-    def __init__(self, index: Index, name: str | None) -> None:
-        self._index, self._given = index, name
+    def __init__(self, index: Index, model: str | os.PathLike[str] | models.Model | None) -> None:
+        self._index, self._custom = index, None
+        if model is None or isinstance(model, str | os.PathLike):
+            name = None if model is None else os.fspath(model)
+        else:
+            self._custom = CustomModel(model)
+            name = self._custom.name
+        self._given = name
         self._first = stored = index.model
         self._loaded: models.TextModel | models.ImageModel | None = None
         self._loaded_for: Settings | None = None
         self._loading = forks.Lock()
-        if stored and name not in (None, stored.get("name")):
+        if stored and self._custom:
+            self.load()
+        elif stored and name not in (None, stored.get("name")):
             # Only its vectors can tell whether a folder holds a copy of the index's model.
             if not Path(str(name)).is_dir():
                 raise _mismatch(stored, str(name))
@@ -44,19 +54,27 @@ class Binding:
             if (name := self.name(stored)) is None and len(self._index):
                 raise ValueError("this index was filled with vectors; name the model that made them")
             if self._loaded is None or not (stored == self._loaded_for or _serves(self._loaded, stored)):
-                settings = stored or {}
-                self._loaded = models.load(
-                    name or models.DEFAULT_MODEL,
-                    settings.get("revision"),
-                    settings.get("document_length", models.DOCUMENT_LENGTH),
-                )
+                self._loaded = self._open(name or models.DEFAULT_MODEL, stored or {})
             self._loaded_for = stored
             if stored and not self._loaded.matches(stored):
                 raise _mismatch(stored, self._loaded.name)
             return self._loaded
 
-    def bind(self, model: models.Model, **more: Any) -> Settings:
-        """Note the model in the index, and return the index's settings."""
+    def _open(self, name: str, settings: Settings) -> models.TextModel | models.ImageModel:
+        if self._custom and (
+            settings == (self._first or {}) or not settings or self._custom.matches(settings)
+        ):
+            return self._custom
+        if settings.get("custom"):
+            raise ValueError(
+                f"this index was built with {settings.get('name')!r}, a model object that latefold cannot "
+                "load by name; open it in Python with Retriever(location, model=that_object)"
+            )
+        length = settings.get("document_length", models.DOCUMENT_LENGTH)
+        return models.load(name, settings.get("revision"), length)
+
+    def bind(self, model: models.LoadedModel, **more: Any) -> Settings:
+        """Record the model in the index, and return the index's settings."""
         bound = self._index.bind_model(model.settings | more)
         if not model.matches(bound):  # another process bound its model first
             raise _mismatch(bound, model.name)
@@ -74,7 +92,7 @@ class Binding:
         return self._index.put(checked())
 
 
-def _serves(model: models.Model, stored: Settings | None) -> bool:
+def _serves(model: models.LoadedModel, stored: Settings | None) -> bool:
     if not stored:
         return False
     return model.matches(stored) and model.settings.get("document_length") == stored.get("document_length")
@@ -85,5 +103,5 @@ def _mismatch(stored: Settings, name: str) -> ValueError:
         return ValueError(f"the model {name!r} has changed since this index was built; build a new index")
     return ValueError(
         f"this index was built with the model {stored.get('name')!r}, not {name!r}; "
-        "leave the model out, or build a new index"
+        f"{'pass that model' if stored.get('custom') else 'leave the model out'}, or build a new index"
     )

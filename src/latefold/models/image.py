@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..core.extras import require
-from .base import Model, Span
+from .base import Spans
+from .torch_runtime import TorchModel
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 MAX_QUERY_TOKENS = 512
 
 
-class ImageModel(Model):
+class ImageModel(TorchModel):
     """A ColPali-style model."""
 
     def __init__(self, name: str, revision: str | None) -> None:
@@ -51,9 +52,11 @@ class ImageModel(Model):
                 )
         return list(map(self._vectors, self._encode(list(map(self._text, texts)), "query")))
 
-    def spans(self, text: str, task: str) -> list[Span | None]:
-        if task != "query":
-            return []  # a page's vectors stand for patches, not characters
+    def spans(self, texts: Sequence[str], task: str) -> list[Spans]:
+        # A page's vectors stand for patches, not characters.
+        return [self._query_spans(text) if task == "query" else [] for text in texts]
+
+    def _query_spans(self, text: str) -> Spans:
         offsets = [(start - self._start, end - self._start) for _, start, end in self._tokens(text)]
         return [
             (max(start, 0), min(end, len(text))) if end > 0 and start < len(text) else None

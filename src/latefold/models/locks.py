@@ -3,13 +3,16 @@
 import threading
 from collections import deque
 
+from ..core import forks
 
-class FairLock:
+
+class FairLock(forks.Lock):
     """With `threading.Lock`, a thread that releases it and asks again at once usually keeps it."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._queue: deque[int] = deque()  # the first holds the lock
+        super().__init__()
 
     def __enter__(self) -> None:
         thread = threading.get_ident()
@@ -25,3 +28,7 @@ class FairLock:
         with self._changed:
             self._queue.remove(threading.get_ident())
             self._changed.notify_all()
+
+    def _free(self) -> None:
+        self._changed = threading.Condition()
+        self._queue = deque(thread for thread in self._queue if thread == threading.get_ident())

@@ -1,19 +1,19 @@
 """Text to token vectors."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from ..ingest import splitting
 from . import checkpoints, vocabulary
-from .base import Model, Span
+from .base import Progress, Span, Spans, Stream, TextModel
+from .torch_runtime import TorchModel
 
 # A batch ends at this many texts or characters. A CPU pays for all padding, and a search waits for the
 # batch that has begun.
 _CPU_BATCH, _GPU_BATCH = (8, 2_000), (64, 200_000)
 
 
-class TextModel(Model):
+class ColbertModel(TorchModel, TextModel):
     """A ColBERT-style model that never cuts its input."""
 
     def __init__(self, name: str, revision: str | None, document_length: int) -> None:
@@ -32,15 +32,12 @@ class TextModel(Model):
 
         self.settings = self._settings(revision, document_length=self._windows["document"])
 
-    def split(self, text: str) -> list[str]:
-        """Passages that each fit the document window."""
-        return list(splitting.split(text, lambda part: self._fit(part, "document")))
+    def max_prefix(self, text: str) -> int:
+        return self._fit(text, "document")
 
-    def documents(
-        self, texts: Sequence[str], progress: Callable[[int], None] | None = None
-    ) -> list[np.ndarray]:
-        """Token vectors for passages from `split`. `progress` hears how many characters each batch held."""
-        return self._encode(texts, "document", progress)
+    def stream(self, groups: Iterable[Sequence[str]], progress: Progress) -> Stream:
+        for texts in groups:
+            yield self._encode(texts, "document", progress)
 
     def queries(self, texts: Sequence[str]) -> list[np.ndarray]:
         for text in texts:
@@ -51,7 +48,10 @@ class TextModel(Model):
                 )
         return self._encode(texts, "query")
 
-    def spans(self, text: str, task: str) -> list[Span | None]:
+    def spans(self, texts: Sequence[str], task: str) -> list[Spans]:
+        return [self._spans(text, task) for text in texts]
+
+    def _spans(self, text: str, task: str) -> Spans:
         prompt = self._prompt(task)
         features = self._model.preprocess(
             [text], prompt=prompt, task=task, processing_kwargs={"text": {"return_offsets_mapping": True}}
