@@ -10,6 +10,7 @@ import pytest
 import latefold
 from latefold import Document, Index, Passage
 from latefold.core import batches
+from latefold.core.filters import COMPARISONS
 from latefold.stores.remote import generation, terms
 
 ODD = [
@@ -35,6 +36,11 @@ METADATA = [
 ]
 
 
+def is_embedded(location):
+    """Embedded Qdrant and Milvus compare each term of a filter with each term of each row, in Python."""
+    return location.startswith(("qdrant:///", "milvus:///"))
+
+
 def found(hits):
     return [hit.id for hit in hits]
 
@@ -46,6 +52,8 @@ def corpus(module_location):
     ids = oracle.names(len(documents))
     metadata = [{"n": n, "rare": n % 100 == 7, "url": f"{LONG}{n % 4}"} for n in range(len(ids))]
     metadata[: len(METADATA)] = METADATA
+    if is_embedded(module_location):
+        metadata[130:] = [{}] * (len(ids) - 130)
     with Index(module_location) as index:
         index.add(ids, documents, metadata=metadata)
         yield index, ids, documents, metadata
@@ -56,14 +64,16 @@ def queries():
     return oracle.topical(2, 12, tokens=8)
 
 
-@pytest.mark.parametrize("operator", ["$eq", "$ne", "$in", "$nin", "$lt", "$lte", "$gt", "$gte"])
-def test_each_operator_on_missing_keys_and_mixed_types(corpus, operator):
-    index, ids, _, metadata = corpus
-    ordered = operator in ("$lt", "$lte", "$gt", "$gte")
-    for value in [1, 2**53 + 1, "a", LONG + "a", "it's"] + ([0, -2.5, ""] if ordered else [None, True]):
-        where = {"v": {operator: [value, 1500] if operator in ("$in", "$nin") else value}}
-        expected = {id for id, entry in zip(ids, metadata, strict=True) if oracle.matches(where, entry)}
-        assert sorted(index.ids(where=where)) == sorted(expected), where
+def test_each_operator_on_missing_keys_and_mixed_types(location):
+    ids = oracle.names(len(METADATA))
+    with Index(location) as index:
+        index.add(ids, oracle.random_sets(0, [2] * len(ids), 16), metadata=METADATA)
+        for operator in ("$eq", "$ne", "$in", "$nin", *COMPARISONS):
+            others = [0, -2.5, ""] if operator in COMPARISONS else [None, True]
+            for value in [1, 2**53 + 1, "a", LONG + "a", "it's", *others]:
+                where = {"v": {operator: [value, 1500] if operator in ("$in", "$nin") else value}}
+                expected = [id for id, each in zip(ids, METADATA, strict=True) if oracle.matches(where, each)]
+                assert sorted(index.ids(where=where)) == sorted(expected), where
 
 
 def _nested(depth):
@@ -75,7 +85,7 @@ def _nested(depth):
     [
         {"rare": True},
         {"rare": False},
-        {"n": {"$gte": 300, "$lt": 1000}},
+        {"n": {"$gte": 60, "$lt": 1000}},
         {"url": {"$gt": LONG + "2"}},
         {"n": {"$not": {"$gt": 60}}},
         {"n": {"$in": list(range(80, 4300))}},
@@ -86,10 +96,10 @@ def _nested(depth):
     ],
     ids=["1%", "most", "range", "long", "not", "huge-in", "wide", "odd-keys", "nothing", "deep"],
 )
-def test_a_filter_applies_first_and_still_fills_k(corpus, queries, where):
+def test_a_filter_applies_first_and_still_fills_k(module_location, corpus, queries, where):
     index, ids, documents, metadata = corpus
     allowed = [n for n, entry in enumerate(metadata) if oracle.matches(where, entry)]
-    queries, k = queries[:6], min(10, len(allowed))
+    queries, k = queries[: 2 if is_embedded(module_location) else 6], min(10, len(allowed))
     results = index.search_many(queries, where=where)
     assert all(len(hits) == k for hits in results)
     assert all(hit.metadata == metadata[int(hit.id)] for hits in results for hit in hits)
@@ -327,10 +337,10 @@ def test_a_large_add_to_a_small_index_is_written_once_and_indexed_after(url, mon
     with Index(url) as index:
         index.add(oracle.names(20), sets[:20], metadata=[{"old": True}] * 20)
         driver = index.store.driver
-        write, tidy = driver.write, driver.tidy
+        write, compact = driver.write, driver.compact
         monkeypatch.setattr(driver, "write", lambda *given: steps.append(len(given[1])) or write(*given))
         monkeypatch.setattr(
-            driver, "compact", lambda *given, **how: steps.append("compact") or tidy(*given, **how)
+            driver, "compact", lambda *given, **how: steps.append("compact") or compact(*given, **how)
         )
         index.add(oracle.names(220)[20:], sets[20:])
         assert steps == [20, 200, "compact"] and len(index) == 220

@@ -96,7 +96,7 @@ def test_deleted_rows_give_their_room_back(driver, table):
 
 
 def test_every_partition_is_probed_and_filtered_first(driver, monkeypatch):
-    monkeypatch.setattr(store.upkeep, "_PARTITION", 20)
+    monkeypatch.setattr(store.maintenance, "_PARTITION", 20)
     every = rows(range(700))
     add(driver, every)
     query = oracle.random_sets(9999, [1], 64)[0][0]

@@ -109,14 +109,14 @@ def test_only_roles_that_were_given_access_have_it(supabase, monkeypatch):
         assert let_in(connection) == {"owner": 2}
         assert "GRANT" in refusal(PermissionError, url_of("anon"))
         connection.execute(f'GRANT SELECT ON {", ".join(tables(connection))} TO "{READER}"')
-        tidy, grant = (
-            index.store.driver.tidy,
+        compact, grant = (
+            index.store.driver.compact,
             "GRANT SELECT, INSERT, UPDATE, DELETE ON latefold TO service_role",
         )
         monkeypatch.setattr(  # in the middle of the refit
             index.store.driver,
             "compact",
-            lambda *given, **how: (connection.execute(grant), tidy(*given, **how)),
+            lambda *given, **how: (connection.execute(grant), compact(*given, **how)),
         )
         before = tables(connection)
         index.optimize()

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from latefold.core import filters
+from latefold.core.metadata_index import MetadataIndex
 from latefold.stores.remote import terms
 from latefold.stores.remote.driver import Has
 
@@ -39,9 +40,13 @@ def passes(test, held):
     return {"all": all(results), "any": any(results), "none": not any(results)}[test.how]
 
 
+def matches(node, metadata):
+    return MetadataIndex(1, lambda: [metadata]).matches(node)[0]
+
+
 def verdicts(where, metadata):
     node, expected = filters.parse(where), oracle.matches(where, metadata)
-    assert terms.matches(node, metadata) == expected
+    assert matches(node, metadata) == expected
     return expected, passes(terms.prefilter(node, None), set(terms.metadata_terms(metadata)))
 
 
@@ -77,7 +82,7 @@ def test_a_path_never_loses_a_match_with_its_terms_or_without(metadata, test):
         old = set(terms.metadata_terms(metadata))
     for key in ("a.a", "a.a.a", "a.0", "a.0.a", "a.b"):
         node = filters.parse({key: test})
-        expected, prefilter = terms.matches(node, metadata), terms.prefilter(node, None)
+        expected, prefilter = matches(node, metadata), terms.prefilter(node, None)
         assert not expected or (passes(prefilter, old) and passes(prefilter, new))
         if new != old and "0" not in key:
             assert passes(prefilter, new) == expected

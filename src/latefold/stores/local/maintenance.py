@@ -1,17 +1,15 @@
-"""Merging, compacting and refitting, each put off until enough has changed to pay for it."""
+"""Merging, compacting and retraining, each put off until enough has changed to pay for it."""
 
 from collections import defaultdict
 
 import numpy as np
 
-from ...core.batches import BATCH_BYTES
 from ...core.tokens import TokenSets
-from ...training.drift import refit_is_due, review_is_due
+from ...training.drift import retraining_is_due, review_is_due, sample_rows
 from .snapshot import LiveSegment, Snapshot
 from .transaction import SEGMENT_BYTES, Transaction
 
-_FAN = 4  # segments of about one size that are merged into one
-_SAMPLE_ROWS = 2048
+_MERGE_FACTOR = 4  # segments of about one size that are merged into one
 
 
 def is_due(snapshot: Snapshot) -> bool:
@@ -21,10 +19,10 @@ def is_due(snapshot: Snapshot) -> bool:
 
 
 def compact(transaction: Transaction, *, everything: bool = False) -> None:
-    """Do what is due or, with `everything`, refit and leave no deleted row or small segment."""
+    """Do what is due or, with `everything`, retrain and leave no deleted row or small segment."""
     rows = sum(live.rows for live in transaction.segments)
     due = everything or review_is_due(transaction.settings.changes, rows)
-    if rows and due and _review(transaction, rows, refit=everything):
+    if rows and due and _review(transaction, rows, retrain=everything):
         return
     chosen = _mergeable(transaction.segments)
     transaction.segments = [live for live in transaction.segments if live not in chosen]
@@ -42,24 +40,26 @@ def _mergeable(segments: list[LiveSegment]) -> list[LiveSegment]:
     for live in segments:
         if live not in chosen and live.bytes < SEGMENT_BYTES // 2:
             classes[live.partition, live.rows.bit_length() + 1 >> 1].append(live)
-    return chosen + [live for members in classes.values() if len(members) >= _FAN for live in members]
+    return chosen + [
+        live for members in classes.values() if len(members) >= _MERGE_FACTOR for live in members
+    ]
 
 
-def _review(transaction: Transaction, rows: int, refit: bool) -> bool:
-    """Refit and fold everything again, if the fit no longer suits a sample. Records are only copied."""
+def _review(transaction: Transaction, rows: int, retrain: bool) -> bool:
+    """Retrain and re-encode every row if that is due or forced, and return whether it did."""
     assert transaction.trained
     tokens = sum(live.tokens for live in transaction.segments) / rows
     sample, assignments = _sample(transaction, rows, tokens)
-    refit = (
-        refit
+    retrain = (
+        retrain
         or transaction.trained.outgrown(transaction.shape_for, tokens)
-        or refit_is_due(transaction.trained, sample, assignments, transaction.settings.fitted, rows)
+        or retraining_is_due(transaction.trained, sample, assignments, transaction.settings.fitted, rows)
     )
     transaction.change(changes=0)
-    if refit:
+    if retrain:
         transaction.retrain(sample, rows, tokens)
     transaction.trained = transaction.trained.grown(sample)
-    if refit:
+    if retrain:
         stale, transaction.segments = transaction.segments, []
         for live in stale:
             for run in live.batches(transaction.trained.tokens.dim):
@@ -67,14 +67,13 @@ def _review(transaction: Transaction, rows: int, refit: bool) -> bool:
                 transaction.fold(
                     old.fields, transaction.trained.tokens.decode(old.records, old.lengths), old.records
                 )
-    return refit
+    return retrain
 
 
 def _sample(transaction: Transaction, rows: int, tokens: float) -> tuple[TokenSets, np.ndarray]:
-    """Passages drawn evenly from the whole index, and the part that each is in."""
+    """The tokens of a random sample of rows, and the partition that each row is in."""
     assert transaction.trained
-    size = int(np.clip(2 * BATCH_BYTES / (4 * transaction.trained.tokens.dim * tokens), 32, _SAMPLE_ROWS))
-    drawn = np.sort(np.random.default_rng(0).choice(rows, min(rows, size), replace=False))
+    drawn = sample_rows(rows, tokens, transaction.trained.tokens.dim)
     records, lengths, assignments = [], [], []
     for live in transaction.segments:
         chosen = np.flatnonzero(live.alive)[drawn[(drawn >= 0) & (drawn < live.rows)]]

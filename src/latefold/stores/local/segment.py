@@ -11,19 +11,21 @@ from ...core.batches import BATCH_BYTES, StoredFields, check_id, metadata_json
 from ...core.caching import cached_property
 from ...core.documents import Hit, Metadata
 from ...core.errors import SYMPTOMS, damage_in, damaged, read_json
+from ...core.metadata_index import MetadataIndex
 from ...core.tokens import MAX_TOKENS
 from ...training.strata import CLASSES, PARTITION_SHIFT, Profile
 from ...training.trained_state import TrainedState
 from . import array_file
 from .array_file import check_offsets, expect
 from .keywords import Keywords
-from .metadata_index import MetadataIndex
 
 _CHECKED_ROWS = 4096  # at a time, which bounds the memory that `check` takes
 
 
 @dataclass
 class Rows:
+    """Passages that are ready to be written to a segment."""
+
     fields: StoredFields
     lengths: np.ndarray
     records: list[np.ndarray]
@@ -76,7 +78,7 @@ class Segment:
     """
 
     def __init__(self, name: str, data: memoryview, trained: TrainedState, partition: int) -> None:
-        """`part` is that of its documents' first passages. Their other passages may be in others."""
+        """`partition` is that of each document's first passage. Later passages may be in other ones."""
         arrays, tokens, encodings = array_file.read(data), trained.tokens, trained.partitions[partition].codec
         self.name, self.data, count = name, data, len(arrays["lengths"])
         self.lengths = expect(arrays, "lengths", np.int32, count)
@@ -119,12 +121,12 @@ class Segment:
         return len(self.lengths)
 
     def verify(self) -> None:
-        """Also done before it is copied, so that damage never gets a fresh checksum."""
+        """Verify the checksum. This precedes every copy, so that damage never gets a fresh checksum."""
         with damage_in(self.name):
             array_file.verify(self.data)
 
     def check(self) -> None:
-        """`verify`, and find the nonsense that a good checksum can cover."""
+        """`verify`, and then validate the contents, which may be wrong under a good checksum."""
         self.verify()
         with damage_in(self.name):
             for start in range(0, len(self), _CHECKED_ROWS):
@@ -142,7 +144,7 @@ class Segment:
 
     @cached_property
     def profile(self) -> Profile:
-        """Worked out from the tokens of a segment of format 1. Later ones store it."""
+        """Computed from the tokens for a segment of format 1. Later formats store it."""
         batch = np.cumsum(self.lengths, dtype=np.int64) * 4 * self._tokens.dim // (BATCH_BYTES // 8)
         with damage_in(self.name):
             profiles = [
@@ -155,7 +157,7 @@ class Segment:
 
     @cached_property
     def partitions(self) -> np.ndarray:
-        """The part that each row was encoded for."""
+        """The partition that each row was encoded for."""
         return (self.profile.strata >> PARTITION_SHIFT).astype(np.uint8)
 
     @cached_property
@@ -163,7 +165,7 @@ class Segment:
         return np.flatnonzero(np.bincount(self.partitions)).tolist()
 
     def within(self, partition: int, mask: np.ndarray) -> np.ndarray | None:
-        """A mask that allows some row, narrowed to the rows of one part. None if that leaves no row."""
+        """Narrow a non-empty mask to the rows of one partition. None if that leaves no row."""
         if partition not in self._distinct_partitions:
             return None
         if len(self._distinct_partitions) == 1:
@@ -218,7 +220,7 @@ class Segment:
             raise damaged(self.name, error) from error
 
     def hit(self, row: int, score: float) -> Hit:
-        if not math.isfinite(score):  # no tokens that were let in can overflow a score
+        if not math.isfinite(score):  # no valid tokens can overflow a score
             raise damaged(self.name, "its tokens hold NaN or infinity")
         return Hit(self._ids[row], score, self.metadata(row), self.text(row), self._passages[row])
 

@@ -11,7 +11,6 @@ from urllib.parse import unquote, urlsplit
 
 from ...core import forks
 from .. import disk
-from .term_index import TermIndexes
 from .urls import Url
 
 
@@ -20,7 +19,6 @@ class Shared:
     client: Any
     close: Callable[[], None]
     lock: AbstractContextManager[Any] = field(default_factory=forks.Lock)  # none is safe for threads
-    terms: TermIndexes = field(default_factory=TermIndexes)  # under the lock
     users: int = 0
 
 

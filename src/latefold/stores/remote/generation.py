@@ -6,22 +6,23 @@ from bisect import bisect
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, compress
 
 import numpy as np
 
 from ...core.batches import Batch, batched
 from ...core.documents import Document, Passage
 from ...core.filters import Filter
+from ...core.metadata_index import MetadataIndex
 from ...core.npz import Arrays
 from ...core.tokens import TokenSets
 from ...kernels.jit import parallel_for
 from ...training.trained_state import TrainedState, folded
 from ..protocol import damage_in
-from .driver import MAX_TERMS, Driver, Field, Has, Join, Where
+from .driver import MAX_TERMS, Driver, Field, Found, Has, Join, Where
 from .rows import Label, document_rows, first_key, key_of, read_content, read_records
 from .state import State
-from .terms import FIRST, id_term, matches, prefilter
+from .terms import FIRST, id_term, prefilter
 
 _FIRSTS = Has((FIRST,))
 _READ_ROWS = 1024  # in one request, on a database that can read them as of one commit
@@ -35,9 +36,13 @@ class Selection:
     where: Filter | None = None
     ids: set[str] | None = None
 
-    def allows(self, label: Label) -> bool:
-        named = self.ids is None or label.id in self.ids
-        return named and (self.where is None or matches(self.where, label.metadata))
+    def matching(self, rows: Iterable[Found]) -> dict[str, Label]:
+        """The labels of the selected documents, by key. `rows` are first passages with the label first."""
+        labels = {key: Label.read(fields[0]) for key, fields in rows}
+        if self.where is not None:
+            index = MetadataIndex(len(labels), lambda: [label.metadata for label in labels.values()])
+            labels = dict(compress(labels.items(), index.matches(self.where)))
+        return {key: label for key, label in labels.items() if self.ids is None or label.id in self.ids}
 
 
 class Generation:
@@ -108,7 +113,7 @@ class Generation:
             found = self.driver.scan(self.name, where, ["label"])
         else:
             found = []
-        return filter(selection.allows, (Label.read(label) for _, (label,) in found))
+        return (label for rows in batched(found, _READ_ROWS) for label in selection.matching(rows).values())
 
     def get(self, ids: Sequence[str], vectors: bool) -> list[Document | None]:
         """Each document comes from one request, for all the rows that its own label lists."""
@@ -148,7 +153,8 @@ class Generation:
         """The keys of all but their first passages, with any that an interrupted write left behind."""
         for run in batched(ids, MAX_TERMS):
             firsts = set(map(key_of, run))
-            where = Join("all", (Has(tuple({id_term(id) for id in run})), Join("none", (_FIRSTS,))))
+            # The cheap test comes first, since embedded databases try each in order on every row.
+            where = Join("all", (Join("none", (_FIRSTS,)), Has(tuple({id_term(id) for id in run}))))
             yield from (key for key, _ in self.driver.scan(self.name, where, []) if first_key(key) in firsts)
 
     def put(self, batch: Batch, strata: np.ndarray, threads: int | None) -> None:

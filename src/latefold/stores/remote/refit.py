@@ -4,18 +4,16 @@ A refit announces itself before it reads a row. A writer looks at the state afte
 any refit that it sees, and writes again if the generation has changed. So no write is lost, without a lock.
 """
 
-import heapq
 import secrets
 from contextlib import suppress
 from dataclasses import replace
-from zlib import crc32
 
 import numpy as np
 
 from ...codecs.token_codec import TokenCodec
-from ...core.batches import BATCH_BYTES, batched
+from ...core.batches import batched
 from ...core.tokens import TokenSets
-from ...training.drift import refit_is_due
+from ...training.drift import retraining_is_due, sample_rows
 from ...training.trained_state import Shape, TrainedState
 from .driver import Driver, Row, Unavailable
 from .generation import Generation
@@ -23,23 +21,26 @@ from .rows import Label, first_key, row_terms, with_stratum
 from .state import Ledger, State, untypical
 
 _SAMPLE_ROWS = 1024
-_COPY_ROWS = 256
+_PAGE_ROWS = 256
 
 
-def draw_sample(generation: Generation) -> TokenSets | None:
-    """Rows at random, as many as fit in memory."""
-    keys = (key for key, _ in generation.driver.scan(generation.name, None, []))
-    arrays: list[np.ndarray] = []
-    for run in batched(heapq.nsmallest(_SAMPLE_ROWS, keys, key=lambda key: crc32(key.encode())), 32):
-        arrays += generation.decode([row[0] for row in generation.fetch(run, "record").values()]).arrays
-        if sum(tokens.nbytes for tokens in arrays) > 2 * BATCH_BYTES:
-            break
-    return TokenSets.trusted(arrays, generation.trained.tokens.dim) if arrays else None
+def read_sample(generation: Generation) -> TokenSets | None:
+    """The tokens of a random sample of rows, or None if there are no rows."""
+
+    def read(keys: list[str]) -> TokenSets | None:
+        pages = (generation.fetch(page, "record") for page in batched(keys, _PAGE_ROWS))
+        records = [record for page in pages for (record,) in page.values()]
+        return generation.decode(records) if records else None
+
+    keys = sorted(generation.keys(None))
+    if not (pilot := read(keys[:: len(keys) // 32 + 1])):  # to estimate the mean length
+        return None
+    return read([keys[row] for row in sample_rows(len(keys), pilot.lengths.mean(), pilot.dim, _SAMPLE_ROWS)])
 
 
 def is_stale(trained: TrainedState, sample: TokenSets, fitted: int, rows: int) -> bool:
     assignments = np.zeros(len(sample), np.intp)
-    return trained.tokens.can_grow(int(sample.lengths.sum())) or refit_is_due(
+    return trained.tokens.can_grow(int(sample.lengths.sum())) or retraining_is_due(
         trained, sample, assignments, fitted, rows, 1
     )
 
@@ -120,7 +121,7 @@ def _copy(old: Generation, new: Generation, threads: int | None) -> tuple[int, l
     Records are copied as they are, since they never depend on the encoder.
     """
     count, present = 0, set()
-    for run in batched(old.driver.scan(old.name, None, ["record", "label", "text"]), _COPY_ROWS):
+    for run in batched(old.driver.scan(old.name, None, ["record", "label", "text"]), _PAGE_ROWS):
         labels = {key: fields[1] for key, fields in run if key == first_key(key)}
         others = old.fetch({first_key(key) for key, _ in run} - labels.keys(), "label")
         labels |= {key: label for key, (label,) in others.items()}

@@ -15,7 +15,7 @@ from ...search.depth import FEWEST
 from ...training.strata import sketches
 from ..protocol import Search
 from .generation import Generation, Selection
-from .rows import Label, first_key, passage_of, read_content, read_records
+from .rows import first_key, passage_of, read_content, read_records
 from .strata import Stratum, divide
 from .terms import prefilter
 
@@ -126,8 +126,7 @@ class Searcher:
     def _allowed(self, keys: list[str]) -> list[str]:
         if not self.filtered:
             return keys
-        found = self.generation.fetch(map(first_key, keys), "label")
-        firsts = {key for key, (label,) in found.items() if self.selection.allows(Label.read(label))}
+        firsts = self.selection.matching(self.generation.fetch(map(first_key, keys), "label").items())
         return [key for key in keys if first_key(key) in firsts]
 
     def _nearest(
@@ -226,10 +225,10 @@ class Searcher:
         hits: list[Hit] = []
         for run in batched(_best(scores, len(scores)), self.search.k):
             rows = self.generation.fetch([*run, *map(first_key, run)], "label", "text")
+            labels = self.selection.matching(row for row in rows.items() if not passage_of(row[0]))
             for key in run:
-                row, first = rows.get(key), rows.get(first_key(key))
-                label = Label.read(first[0]) if first else None
-                if row and label and label.owns(key, row[0]) and self.selection.allows(label):
+                row, label = rows.get(key), labels.get(first_key(key))
+                if row and label and label.owns(key, row[0]):
                     text = read_content(row[1])[0]
                     hits.append(Hit(label.id, scores[key], label.metadata, text, passage_of(key)))
             if len(hits) >= self.search.k:

@@ -197,7 +197,7 @@ class RemoteStore:
             return False
         # Noted first, so that other writers do not all review too.
         self._ledger.change(lambda now: replace(now, reviewed=rows, changes=0))
-        sample, self._changes = refit.draw_sample(generation), 0
+        sample, self._changes = refit.read_sample(generation), 0
         if sample and refit.is_stale(generation.trained, sample, state.fitted, rows):
             return self._rebuild(state, generation, sample)
         refit.sweep(self.driver)
@@ -210,7 +210,7 @@ class RemoteStore:
                 check_refoldable(generation.trained if generation else None)
                 refit.check_size(self.driver, math.prod(shape))
                 state = replace(state, shape=list(shape))
-            if generation and (sample := refit.draw_sample(generation)):
+            if generation and (sample := refit.read_sample(generation)):
                 return self._rebuild(state, generation, sample)
             if shape:
                 raise ValueError("this index is empty: add documents before choosing a shape")

@@ -8,7 +8,6 @@ on a path whose first step is one of its keys.
 """
 
 import math
-import operator
 import struct
 from collections.abc import Iterable, Iterator, Mapping
 from hashlib import blake2b
@@ -20,7 +19,6 @@ from .driver import MAX_TERMS, Has, Join, Where
 
 _STRING_BYTES = 20  # enough for a timestamp to the second
 _MAX_DEPTH, _MAX_TESTS, _MAX_FILTER_TERMS = 4, 56, 16_000  # within a driver's limits, once wrapped
-_ORDERS = {"$lt": operator.lt, "$lte": operator.le, "$gt": operator.gt, "$gte": operator.ge}
 
 
 def _term(*parts: object) -> int:
@@ -182,15 +180,3 @@ def prefilter(where: Filter | None, ids: Iterable[str] | None) -> Where | bool:
     named = ids is None or translator.has(map(id_term, ids), True)
     tested = where is None or translator.filter(where, True, 1)
     return _join("all", [named, _join("any", [tested, *_unsettled(translator.keys)])])
-
-
-def matches(node: Filter, metadata: Mapping[str, Any]) -> bool:
-    if isinstance(node, Not):
-        return not matches(node.part, metadata)
-    if isinstance(node, And | Or):
-        return (all if isinstance(node, And) else any)(matches(part, metadata) for part in node.parts)
-    held = values_of(metadata, node.key)
-    if isinstance(node, In):
-        return not node.values.isdisjoint(held)
-    bound, order = node.bound, _ORDERS[node.operator]
-    return any(each.type == bound.type and order(each.value, bound.value) for each in held)

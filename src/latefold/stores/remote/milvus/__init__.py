@@ -3,7 +3,6 @@
 from ....core.extras import require
 from ...protocol import Capabilities
 from ..driver import Driver
-from ..embedded import folder
 from ..urls import Url
 
 
@@ -16,6 +15,5 @@ def connect(url: Url) -> Driver:
     for module in ("pymilvus", "pybase64"):
         require(module, extra="milvus")
     from .driver import Milvus
-    from .lite import Lite
 
-    return Lite(url) if folder(url) else Milvus(url)
+    return Milvus(url)

@@ -33,7 +33,7 @@ class Milvus:
 
     def __init__(self, url: Url) -> None:
         self.location, self._table, self._link = url.shown, url.table, Link(url)
-        self._home = Home(self._link)
+        self._home, self._unflushed = Home(self._link), 0
 
     def state(self) -> tuple[int, str] | None:
         entry = self._home.latest()
@@ -72,6 +72,7 @@ class Milvus:
         name = self._name(generation)
         for run in requests(rows, MAX_REQUEST, _NUMBER, "Milvus"):
             self._link.ask("upsert", name, [_entity(row) for row in run])
+            self._unflushed += len(run)
         for keys in cut(list(remove), _KEYS):
             self._link.ask("delete", name, filter=among(keys))
 
@@ -81,21 +82,18 @@ class Milvus:
             self._link.ask("flush", self._name(generation))
             self._link.ask("compact", self._name(generation))
 
-    def _filter(self, generation: str, where: Where | None) -> str:
-        return "" if where is None else _expression(where)
-
-    def _keys(self, generation: str, where: Where | None) -> Iterator[list[str]]:
-        return self._link.keys(self._name(generation), self._filter(generation, where))
-
     def nearest(
         self, generation: str, query: np.ndarray, limit: int, where: Where | None
     ) -> tuple[list[str], np.ndarray]:
+        if self._link.embedded and self._unflushed > 128:  # Lite would copy them into lists for each search
+            self._link.ask("flush", self._name(generation))
+            self._unflushed = 0
         [hits] = self._link.read(
             "search",
             self._name(generation),
             data=[query],
             anns_field=VECTOR,
-            filter=self._filter(generation, where),
+            filter=_expression(where),
             limit=limit,
             search_params={"metric_type": "IP", "params": {"ef": max(limit, 128)}},
             output_fields=[KEY],
@@ -115,15 +113,15 @@ class Milvus:
         return [found for page in pages for found in self.fetch(generation, page, fields)]
 
     def scan(self, generation: str, where: Where | None, fields: Sequence[Field]) -> Iterator[Found]:
-        for keys in self._keys(generation, where):
+        for keys in self._link.keys(self._name(generation), _expression(where)):
             for page in cut(keys, _PAGE):
                 yield from self.fetch(generation, page, fields) if fields else ((key, []) for key in page)
 
     def count(self, generation: str, where: Where | None) -> int:
         name = self._name(generation)
-        return self._link.read(
-            "query", name, filter=self._filter(generation, where), output_fields=["count(*)"]
-        )[0]["count(*)"]
+        return self._link.read("query", name, filter=_expression(where), output_fields=["count(*)"])[0][
+            "count(*)"
+        ]
 
     def size(self, generation: str) -> int | None:
         return self._link.size(self._name(generation))
@@ -139,8 +137,10 @@ def _entity(row: Row) -> dict[str, Any]:
     return {KEY: row.key, VECTOR: row.vector, TERMS: row.terms, **blobs}
 
 
-def _expression(where: Where) -> str:
+def _expression(where: Where | None) -> str:
     """Only integers go in, so no user's text is ever parsed by Milvus."""
+    if where is None:
+        return ""
     if isinstance(where, Has):
         return f"array_contains_any({TERMS}, [{','.join(map(str, where.terms))}])"
     joined = (" and " if where.how == "all" else " or ").join(map(_expression, where.parts))

@@ -51,7 +51,7 @@ class Link:
             self._client = self._stack.enter_context(closing(self._server()))
         else:
             database = self._stack.enter_context(embedded.shared(path, self._start))
-            self._client, self.lock, self.terms = database.client, database.lock, database.terms
+            self._client, self.lock = database.client, database.lock
 
     def _server(self) -> MilvusClient:
         parts = urlsplit(self.url.rest)

@@ -3,7 +3,6 @@
 from ....core.extras import require
 from ...protocol import Capabilities
 from ..driver import Driver
-from ..embedded import folder
 from ..urls import Url
 
 
@@ -16,6 +15,5 @@ def connect(url: Url) -> Driver:
     for module in ("qdrant_client", "pybase64"):
         require(module, extra="qdrant")
     from .driver import Qdrant
-    from .local import Local
 
-    return Local(url) if folder(url) else Qdrant(url)
+    return Qdrant(url)

@@ -18,7 +18,7 @@ from .link import Link
 
 MAX_REQUEST = 32 << 20  # the server's default `max_request_size_mb`
 _NUMBER = 24  # the most bytes that a number takes in JSON
-PAGE = 256  # points with blobs in one response
+_PAGE = 256  # points with blobs in one response
 _KEYS = 16384  # keys in one request or response
 _TRAINED_PIECE = 4 << 20
 _FIELDS: tuple[Field, ...] = ("record", "label", "text")
@@ -38,6 +38,8 @@ class Qdrant:
     def __init__(self, url: Url) -> None:
         self.location, self._table, self._link = url.shown, url.table, Link(url)
         self._home, self._ours = f"{url.table}_state", False
+        if self._link.embedded:  # it compares the query with every row, so a longer list costs no more
+            self.graph, self.min_limit = False, 512
 
     def _latest(self) -> revisions.Entry | None:
         if not self._ours:
@@ -148,11 +150,11 @@ class Qdrant:
                 limit=limit,
                 with_payload=False,
             ).points
-        return list(map(key_of, points)), np.array([p.score for p in points], np.float32)
+        return list(map(_key, points)), np.array([p.score for p in points], np.float32)
 
     def fetch(self, generation: str, keys: Sequence[str], fields: Sequence[Field]) -> list[Found]:
         name, found = self._name(generation), []
-        for some in cut(list(keys), PAGE):
+        for some in cut(list(keys), _PAGE):
             with self._link(name) as client:
                 points = client.retrieve(name, [_id(key) for key in some], with_payload=list(fields))
             found += [_found(point, fields) for point in points]
@@ -165,7 +167,7 @@ class Qdrant:
                 points, offset = client.scroll(
                     name,
                     test,
-                    limit=PAGE if fields else _KEYS,
+                    limit=_PAGE if fields else _KEYS,
                     offset=offset,
                     with_payload=list(fields) or False,
                 )
@@ -192,7 +194,7 @@ def _id(key: str) -> str:
     return str(UUID(key))
 
 
-def key_of(point: Any) -> str:
+def _key(point: Any) -> str:
     return point.id.replace("-", "")
 
 
@@ -206,7 +208,7 @@ def _point(row: Row) -> m.PointStruct:
 
 
 def _found(point: Any, fields: Sequence[Field]) -> Found:
-    return key_of(point), [b64decode(point.payload[field]) for field in fields]
+    return _key(point), [b64decode(point.payload[field]) for field in fields]
 
 
 def _filter(where: Where | None) -> m.Filter | None:

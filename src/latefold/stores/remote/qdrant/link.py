@@ -33,7 +33,7 @@ class Link:
             self._client = self._stack.enter_context(closing(self._server()))
         else:
             database = self._stack.enter_context(embedded.shared(path, self._start))
-            self._client, self._lock, self.terms = database.client, database.lock, database.terms
+            self._client, self._lock = database.client, database.lock
 
     def _server(self) -> QdrantClient:
         parts = urlsplit(self.url.rest)

@@ -1,19 +1,19 @@
-"""Evaluate filters over one segment, through an inverted index of each key that a filter has named."""
+"""Exact filter evaluation over many rows. A key gets an inverted index when a filter first names it."""
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import chain
 
 import numpy as np
 
-from ...core.documents import Metadata
-from ...core.filters import And, Compare, Filter, In, Not, Or, Scalar, values_of
+from .documents import Metadata
+from .filters import And, Compare, Filter, In, Not, Or, Scalar, values_of
 
 
-class _Column:
-    """A key's distinct values in order, and the rows that hold each, end to end."""
+class _Postings:
+    """The inverted index of one key: its distinct values in order, and their posting lists end to end."""
 
     def __init__(self, metadata: list[Metadata], key: str) -> None:
         holders: dict[Scalar, list[int]] = defaultdict(list)
@@ -27,8 +27,10 @@ class _Column:
     def between(self, low: int, high: int) -> np.ndarray:
         return self.rows[self.starts[low] : self.starts[high]]
 
-    def equal(self, value: Scalar) -> np.ndarray:
-        return self.between(bisect_left(self.values, value), bisect_right(self.values, value))
+    def equal(self, wanted: frozenset[Scalar]) -> Iterator[np.ndarray]:
+        """The posting list of each of these values."""
+        for value in wanted if len(wanted) <= len(self.values) else wanted.intersection(self.values):
+            yield self.between(bisect_left(self.values, value), bisect_right(self.values, value))
 
     def compared(self, operator: str, bound: Scalar) -> np.ndarray:
         edge = (bisect_left if operator in ("$lt", "$gte") else bisect_right)(self.values, bound)
@@ -39,18 +41,19 @@ class _Column:
 
 class MetadataIndex:
     def __init__(self, count: int, load: Callable[[], list[Metadata]]) -> None:
+        """`load` returns the metadata of the `count` rows."""
         self._count = count
-        self._column = lru_cache(64)(lambda key: _Column(load(), key))
+        self._postings = lru_cache(64)(lambda key: _Postings(load(), key))
 
     def matches(self, where: Filter) -> np.ndarray:
         """A new boolean array with an entry for each row."""
         mask = np.full(self._count, isinstance(where, And))
         match where:
             case In(key, values):
-                for value in values:
-                    mask[self._column(key).equal(value)] = True
+                for rows in self._postings(key).equal(values):
+                    mask[rows] = True
             case Compare(key, operator, bound):
-                mask[self._column(key).compared(operator, bound)] = True
+                mask[self._postings(key).compared(operator, bound)] = True
             case And(parts):
                 for part in parts:
                     mask &= self.matches(part)
