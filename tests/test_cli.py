@@ -122,7 +122,7 @@ def test_indexing_again_keeps_the_users_keys_and_follows_the_files(cli):
     assert keys_of(ids[0]) == {"owner": "me"}
 
 
-def test_a_document_with_no_note_of_its_files_keys_keeps_them_all(cli):
+def test_a_document_with_no_list_of_its_files_keys_keeps_them_all(cli):
     write("c.jsonl", json.dumps({"_id": "a", "text": "Cats.", "year": 2020}))
     with Retriever("ix") as retriever:
         retriever.add(
@@ -272,7 +272,7 @@ def test_vectors_join_text_only_under_its_model(cli, docs):
     assert cli("search", "ix", "barking dogs").startswith("1. dogs")
 
 
-def test_users_text_is_inert(cli):
+def test_users_text_is_escaped(cli):
     nasty = "\x1b[2J\x9b[bold]x[/oops]\u202e:smile:"
     write("c.jsonl", json.dumps({"_id": nasty, "title": nasty, "text": "Cats."}))
     cli("index", "ix", "c.jsonl")

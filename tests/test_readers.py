@@ -94,7 +94,7 @@ def test_no_field_is_lost(tmp_path):
         ("c.xyz", "a", "not a format"),
     ],
 )
-def test_a_bad_file_is_named_with_its_fault(tmp_path, name, content, message):
+def test_a_bad_file_is_named_with_its_error(tmp_path, name, content, message):
     with pytest.raises(ValueError, match=f"{name}: .*{message}"):
         read(tmp_path / name, content)
 
@@ -112,7 +112,7 @@ def test_walk_leaves_out_hidden_files_and_queries(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "loop").symlink_to(tmp_path)
-    assert list(readers.walk(tmp_path)) == [tmp_path / name for name in kept]
+    assert list(readers.walk(tmp_path, pytest.fail)) == [tmp_path / name for name in kept]
 
 
 def test_a_path_has_one_spelling(tmp_path, monkeypatch):

@@ -99,7 +99,7 @@ def test_numbers(tmp_path, cells, values):
         ("t.parquet", TABLE, "not a Parquet file"),
     ],
 )
-def test_a_bad_table_is_named_with_its_fault(tmp_path, name, content, message):
+def test_a_bad_table_is_named_with_its_error(tmp_path, name, content, message):
     with pytest.raises(ValueError, match=f"{name}: .*{message}"):
         read(tmp_path / name, content)
 

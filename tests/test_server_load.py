@@ -140,7 +140,7 @@ def test_stalled_uploads_hold_up_nobody(retriever):
 
 
 def test_clients_that_stall_are_cut_off(retriever, monkeypatch):
-    monkeypatch.setattr(admission, "PATIENCE", 0.5)
+    monkeypatch.setattr(admission, "IDLE_TIMEOUT", 0.5)
     wordy(retriever.index)
     with serving(retriever) as client:
         with begin(client, "/documents", {"documents": [GOOD]}, missing=5) as upload:

@@ -21,8 +21,8 @@ from .ingest.file_keys import with_user_keys
 from .retriever import Retriever
 from .stores import capabilities
 
-_BATCH = 64  # documents to a write: all that a lost worker costs
-_PAUSES = (1, 5, 25)  # seconds before each new try, while the database is down
+_BATCH = 64  # documents in one write, which is the most that a lost worker has to repeat
+_RETRY_DELAYS = (1, 5, 25)  # seconds before each new try, while the database is down
 
 
 def find_head(address: str) -> str:
@@ -72,7 +72,7 @@ def check_shared(url: object) -> None:
 def read(
     files: Iterable[str | os.PathLike[str]], *, prefix: str = "", columns: readers.Columns | None = None
 ) -> Any:
-    """A Ray dataset of these files' documents, less the empty ones. Every node must see the same paths.
+    """A Ray dataset of these files' documents, without the empty ones. Every node must see the same paths.
 
     Its column `from_file` makes `index` keep the metadata keys that the user has set on stored documents.
     """
@@ -107,7 +107,7 @@ def index(
     """
     check_shared(url)
     ray = _connected()
-    pool = _pool(ray.cluster_resources(), workers)
+    actors = _actor_pool(ray.cluster_resources(), workers)
     if model is not None and Path(model).is_dir():
         model = Path(model).resolve()
     Retriever(url, model=model, token_bits=token_bits).close()
@@ -122,8 +122,8 @@ def index(
         fn_constructor_args=[open_index],
         batch_size=None,
         batch_format="pyarrow",
-        compute=ray.data.ActorPoolStrategy(size=pool.pop("size")),
-        **pool,
+        compute=ray.data.ActorPoolStrategy(size=actors.pop("size")),
+        **actors,
     )
     done.context.raise_original_map_exception = True
     done.context.enable_progress_bars = False
@@ -146,7 +146,7 @@ def _connected() -> ModuleType:
     return ray
 
 
-def _pool(resources: dict[str, float], workers: int | None) -> dict[str, int]:
+def _actor_pool(resources: dict[str, float], workers: int | None) -> dict[str, int]:
     cpus, gpus = int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
     most = gpus or cpus - max(1, cpus // 32)  # with no CPU left to read on, the run would wait for ever
     if most < 1 or not cpus:
@@ -160,7 +160,7 @@ def _pool(resources: dict[str, float], workers: int | None) -> dict[str, int]:
 
 class _Writer:
     def __init__(self, open_index: Callable[[], Retriever]) -> None:
-        self._open = open_index  # on the first batch, where Ray passes an error on instead of restarting
+        self._open = open_index  # not called yet: Ray restarts an actor whose constructor raises
         self._retriever: Retriever | None = None
 
     def __call__(self, batch: Any) -> dict[str, list[int]]:
@@ -173,7 +173,7 @@ class _Writer:
         return {"written": [written], "characters": [sum(map(len, columns["text"]))]}
 
     def _add(self, ids: list[str], texts: list[str], metadata: list[Any], from_files: bool) -> int:
-        pauses = list(_PAUSES)
+        delays = list(_RETRY_DELAYS)
         while True:
             try:
                 if self._retriever is None:
@@ -184,6 +184,6 @@ class _Writer:
                     fields = [each.metadata for each in with_user_keys(self._retriever.index, read)]
                 return self._retriever.add(ids, texts, metadata=fields)
             except ConnectionError:
-                if not pauses:
+                if not delays:
                     raise
-                time.sleep(pauses.pop(0))
+                time.sleep(delays.pop(0))

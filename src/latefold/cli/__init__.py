@@ -1,4 +1,4 @@
-"""The command line. A command is a module with `configure(parser)` and `run(args)`, and a line below.
+"""The command line. Each command is a module with `run(args)`, and `configure(parser)` if it has options.
 
 Commands import the engine inside `run`, so that `--help` waits for neither Numba nor torch.
 """
@@ -42,7 +42,8 @@ def _parser() -> argparse.ArgumentParser:
     for name, module in COMMANDS.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.add_argument("index", metavar="INDEX", help="the index's folder, or a database's URL")
-        module.configure(command)
+        if hasattr(module, "configure"):
+            module.configure(command)
         command.add_argument("--json", action="store_true", help="print the result as JSON")
         command.set_defaults(run=module.run)
     return parser
@@ -51,7 +52,7 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     args = _parser().parse_args(argv)
-    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # they would tear ours
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # they would garble our own bars
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # the terminal may lack a document's characters

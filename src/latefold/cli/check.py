@@ -5,10 +5,6 @@ import argparse
 from . import terminal
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    """It has no arguments of its own."""
-
-
 def run(args: argparse.Namespace) -> int:
     from ..index import Index
 

@@ -4,8 +4,6 @@ import argparse
 from contextlib import nullcontext
 from pathlib import Path
 
-from ..readers.qrels import read_qrels
-from ..readers.vectors import read_vectors
 from . import measuring, options, terminal
 
 
@@ -28,6 +26,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from ..evaluation import evaluate
+    from ..readers.qrels import read_qrels
+    from ..readers.vectors import read_vectors
     from ..retriever import Retriever
 
     queries, qrels = measuring.queries_and_qrels(args)
@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
             qrels=qrels,
             originals=originals,
             candidates=args.candidates,
-            **measuring.settings(args),
+            **measuring.keywords(args),
         )
     measuring.show(report, as_json=args.json)
     if args.save_run:

@@ -1,21 +1,18 @@
-"""Why a hit scored as it did: each query token, the document's token that it met, and its share."""
+"""Why a hit scored as it did: each query token, the document's token that it matched, and its share."""
 
 from collections import defaultdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
 from rich.panel import Panel
 from rich.table import Column, Table
 from rich.text import Text
 
-from .terminal import inert
-
-if TYPE_CHECKING:
-    import numpy as np
-
-    from ..retriever import Alignment
+from ..retriever import Alignment
+from .terminal import escape
 
 
-def explanation(query: str, text: str | None, alignments: "list[Alignment]") -> list[dict[str, Any]]:
+def explanation(query: str, text: str | None, alignments: list[Alignment]) -> list[dict[str, Any]]:
     """A row for each query token. A token that the model added has no text."""
     return [
         {
@@ -27,7 +24,7 @@ def explanation(query: str, text: str | None, alignments: "list[Alignment]") -> 
     ]
 
 
-def shading(heat: "np.ndarray") -> Panel:
+def shading(heat: np.ndarray) -> Panel:
     """A page's heat map. A character is twice as tall as wide, so a line stands for two rows of patches."""
     lines = (heat[row : row + 2].max(axis=0) for row in range(0, len(heat), 2))
     drawn = "\n".join("".join("  .:*#"[int(value * 5.999)] for value in line) for line in lines)
@@ -35,7 +32,7 @@ def shading(heat: "np.ndarray") -> Panel:
 
 
 def table(rows: list[dict[str, Any]]) -> Table:
-    """The query's own tokens in order, and then the added ones, summed by the token that they met."""
+    """The query's own tokens in order, and then the added ones, summed by the token that they matched."""
     lines, added = [], defaultdict(list)
     for row in rows:
         if row["query_span"]:
@@ -47,6 +44,6 @@ def table(rows: list[dict[str, Any]]) -> Table:
     result = Table("query", "document", *numbers, box=None, pad_edge=False, header_style="dim")
     for label, group in lines:
         score, share = (sum(row[name] for row in group) for name in ("score", "share"))
-        met = group[0]["document_token"] or "(no text)"
-        result.add_row(inert(label), inert(met), f"{score:.2f}", f"{share:.1%}")
+        matched = group[0]["document_token"] or "(no text)"
+        result.add_row(escape(label), escape(matched), f"{score:.2f}", f"{share:.1%}")
     return result

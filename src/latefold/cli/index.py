@@ -66,14 +66,9 @@ def run(args: argparse.Namespace) -> int:
     plan = SyncPlan(roots, args.prefix, columns, pages, notify=terminal.warn, on_error=terminal.fail)
     with terminal.progress() as bars:
         plan.scan(partial(bars.track, description="Reading"))
+    settings = {"model": args.model, "pool": args.pool, "token_bits": args.token_bits}
     try:
-        retriever = Retriever(
-            args.index,
-            model=args.model,
-            pool=args.pool,
-            token_bits=args.token_bits,
-            create=plan.documents > 0,
-        )
+        retriever = Retriever(args.index, create=plan.documents > 0, **settings)
     except FileNotFoundError:
         if plan.documents:
             raise

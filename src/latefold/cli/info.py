@@ -7,10 +7,6 @@ from rich.filesize import decimal
 from . import terminal
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    """It has no arguments of its own."""
-
-
 def run(args: argparse.Namespace) -> int:
     from ..index import Index
 

@@ -1,11 +1,9 @@
-"""What `eval` and `tune` share: the queries to measure with, and the way that results are given."""
+"""What `eval` and `tune` share: the queries to measure with, and how results are printed."""
 
 import argparse
 from pathlib import Path
 from typing import Any
 
-from ..readers.beir import read_beir
-from ..readers.queries import read_queries
 from . import options, terminal
 
 
@@ -28,18 +26,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser)
 
 
-def settings(args: argparse.Namespace) -> dict[str, Any]:
+def keywords(args: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in ("k", "recall", "drop_self", "probes", "seed")}
 
 
 def queries_and_qrels(args: argparse.Namespace) -> tuple[dict[str, Any] | None, Any]:
+    from ..readers.beir import read_beir
+    from ..readers.queries import read_queries
+
     if args.queries is None:
         return None, None
     if not args.queries.exists():
         raise ValueError(f"{args.queries}: no such file or folder")
-    return (
-        read_beir(args.queries, args.split) if args.queries.is_dir() else (read_queries(args.queries), None)
-    )
+    if args.queries.is_dir():
+        return read_beir(args.queries, args.split)
+    return read_queries(args.queries), None
 
 
 def output(text: str) -> Path:

@@ -7,9 +7,7 @@ from rich.text import Text
 
 from ..core.messages import shorten
 from . import options, terminal
-from .explanations import explanation, shading, table
-from .snippets import snippet
-from .terminal import inert
+from .terminal import escape
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -35,6 +33,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from ..retriever import Retriever
+    from .explanations import explanation, shading, table
+    from .snippets import snippet
 
     with (
         Retriever(args.index, model=args.model, create=False, device=args.device) as retriever,
@@ -59,8 +59,8 @@ def run(args: argparse.Namespace) -> int:
         terminal.say("No hits.")
     console = terminal.console()
     for rank, (hit, alignment, heat) in enumerate(zip(hits, alignments, maps, strict=True), 1):
-        name = inert(shorten(hit.id))
-        title = inert(" ".join(str(hit.metadata.get("title", "")).split())[:100])
+        name = escape(shorten(hit.id))
+        title = escape(" ".join(str(hit.metadata.get("title", "")).split())[:100])
         score = f"{hit.score:.{4 if args.hybrid else 2}f}"
         heading = Text.assemble(f"{rank}. ", (name, "bold cyan"), (f"  {score}  ", "dim"), title)
         heading.rstrip()

@@ -63,9 +63,8 @@ def run(args: argparse.Namespace) -> int:
         except (SystemExit, KeyboardInterrupt) as stop:
             # A thread that is still at work cannot be stopped. What it has not committed was never
             # acknowledged, and the index survives a crash at any point.
-            deadline = threading.Timer(
-                _CLOSING, os._exit, [130 if isinstance(stop, KeyboardInterrupt) else 0]
-            )
+            status = 130 if isinstance(stop, KeyboardInterrupt) else 0
+            deadline = threading.Timer(_CLOSING, os._exit, [status])
             deadline.daemon = True
             deadline.start()
             raise

@@ -1,24 +1,21 @@
 """The part of a passage that earned its score, with the matching words marked."""
 
 import re
-from typing import TYPE_CHECKING
 
 from rich.text import Text
 
-from .terminal import inert
-
-if TYPE_CHECKING:
-    from ..retriever import Alignment
+from ..retriever import Alignment
+from .terminal import escape
 
 _WORDS = 48
 
 
-def snippet(text: str, alignments: "list[Alignment]", *, styled: bool) -> Text:
+def snippet(text: str, alignments: list[Alignment], *, styled: bool) -> Text:
     """A few lines of `text`. Without styles, as in a pipe, a mark is **like this**."""
     words = list(re.finditer(r"\S+", text))
     matches = [(each.text_span, each) for each in alignments if each.text_span]
-    # Every query token has a best match, however poor. The padding's say where the answer is, not what
-    # was asked, so they place the snippet but get no marks.
+    # Every query token has a best match, however poor. The padding tokens' matches show where the
+    # answer is, so they help to place the snippet, but only the query's own words are marked.
     strong = 0.6 * max((each.score for _, each in matches), default=0)
     marks = [span for span, each in matches if each.query_span and each.score >= strong]
 
@@ -35,7 +32,7 @@ def snippet(text: str, alignments: "list[Alignment]", *, styled: bool) -> Text:
     for word in shown:
         for part in re.compile(r"\w+|\W+").finditer(text, word.start(), word.end()):
             if not (part[0][0].isalnum() and any(overlaps(part, span) for span in marks)):
-                result.append(inert(part[0]))
+                result.append(escape(part[0]))
             elif styled:
                 result.append(part[0], "bold yellow")
             else:

@@ -9,12 +9,12 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.text import Text
 
 # Control characters, line separators, the overrides of writing direction, and lone surrogates.
-_ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def inert(text: str) -> str:
+def escape(text: str) -> str:
     """`text` on one line, with the characters that a terminal would obey spelled out."""
-    return _ACTIVE.sub(lambda match: ascii(match[0])[1:-1], text)
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -22,8 +22,8 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def say(line: str | Text, *, stderr: bool = False) -> None:
-    """Print one line. A `Text` must have been made of inert parts."""
-    console(stderr=stderr).print(inert(line) if isinstance(line, str) else line, soft_wrap=True)
+    """Print one line. A `Text` must have been made of escaped strings."""
+    console(stderr=stderr).print(escape(line) if isinstance(line, str) else line, soft_wrap=True)
 
 
 def warn(message: str) -> None:

@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
         if args.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
             raise ValueError(f"{args.plot}: a plot's name must end in .png, .svg or .pdf")
     queries, _ = measuring.queries_and_qrels(args)
-    options = measuring.settings(args) | {name: getattr(args, name) for name in (*_AXES, "sample", "apply")}
+    options = measuring.keywords(args) | {name: getattr(args, name) for name in (*_AXES, "sample", "apply")}
     with Retriever(args.index, model=args.model, create=False) as retriever, terminal.progress() as bars:
         task = bars.add_task("Trying shapes", total=None)
         tuning = tune(

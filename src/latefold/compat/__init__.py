@@ -1,1 +1,1 @@
-"""Other libraries' names, on latefold's encoder and index."""
+"""Other libraries' APIs, implemented with latefold's encoder and index."""

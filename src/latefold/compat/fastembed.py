@@ -50,14 +50,14 @@ class Muvera:
         rng = np.random.Generator(np.random.PCG64(random_seed))
         self.simhash_projections = [SimHashProjection(k_sim, dim, rng) for _ in range(r_reps)]
         self.dim_reduction_projections = signs = 2 * rng.integers(2, size=(r_reps, dim, dim_proj)) - 1
-        settings = EncoderConfig(
+        config = EncoderConfig(
             planes=np.stack([each.simhash_vectors.T for each in self.simhash_projections]),
             projection=None if dim_proj == dim else signs.transpose(0, 2, 1) / np.sqrt(dim_proj),
             fill="lowest-bucket",
             center=center,
             query_center=center,
         )
-        self.encoder, self.center = Encoder.from_config(settings), settings.center
+        self.encoder, self.center = Encoder.from_config(config), config.center
 
     @classmethod
     def from_multivector_model(

@@ -21,7 +21,7 @@ from pydantic import ConfigDict  # noqa: E402
 class LatefoldRetriever(BaseRetriever):
     """`search_kwargs` are `Retriever.search`'s options.
 
-    Those given to `invoke` override them, but for `where` and `subset`, which can only narrow the search.
+    Those given to `invoke` override them, except for `where` and `subset`, which can only narrow the search.
     """
 
     model_config = ConfigDict(extra="forbid")  # or a misplaced filter would be silently dropped

@@ -82,5 +82,5 @@ def _ids(ids: str | Sequence[str]) -> Sequence[str]:
 
 
 def _sets(embeddings: Any) -> Any:
-    """PyLate encodes a lone text as one (tokens, dim) array."""
+    """PyLate encodes a single text as one (tokens, dim) array."""
     return [embeddings] if getattr(embeddings, "ndim", None) == 2 else embeddings

@@ -1,6 +1,7 @@
-"""Judging an index on its own data, and choosing its shape. Only `Index`'s public methods are used."""
+"""Measure an index on its own data, and tune its encodings, through `Index`'s public methods."""
 
 from .report import Report, evaluate
-from .tuning import Trial, Tuning, tune
+from .trials import Trial, Tuning
+from .tuning import tune
 
 __all__ = ["Report", "Trial", "Tuning", "evaluate", "tune"]

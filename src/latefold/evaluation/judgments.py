@@ -10,8 +10,8 @@ from .workload import Ranking
 Qrels = Mapping[str, Mapping[str, int]]  # a grade for each query id and document id
 
 
-class Judge:
-    """The judgments of these queries. A relevant document that the index lacks counts as missed."""
+class Judgments:
+    """The judgments for some queries. A relevant document that the index lacks counts as missed."""
 
     def __init__(self, qrels: Qrels, queries: list[str], index: Index) -> None:
         self._library = require("ir_measures", extra="eval")

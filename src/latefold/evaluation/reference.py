@@ -1,4 +1,4 @@
-"""Exact answers, and how much of them a search found."""
+"""The ground truth by exact MaxSim, and recall against it."""
 
 from collections.abc import Iterator, Mapping
 from heapq import nlargest
@@ -16,10 +16,7 @@ _BATCH_BYTES = 1 << 25
 
 
 def mean_recall(found: list[Ranking], exact: list[Ranking]) -> float:
-    """The share of the exact best that were found. A hit that ties with the last of them is as good.
-
-    Both must hold the reference's scores.
-    """
+    """The share of the exact top k that was found, counting ties. Both must be scored the same way."""
 
     def share(hits: Ranking, best: Ranking) -> float:
         last = min(best.values())
@@ -40,16 +37,16 @@ def check_originals(index: Index, originals: Mapping[str, Any]) -> None:
 
 
 def float_maxsim(
-    index: Index, originals: Mapping[str, Any], load: Workload, found: list[Ranking], k: int
+    index: Index, originals: Mapping[str, Any], workload: Workload, found: list[Ranking], k: int
 ) -> tuple[list[Ranking], list[Ranking]]:
-    """`found` with its float scores, and the best k by those. The originals pass through in batches."""
+    """Score with the original vectors, a batch at a time. Returns `found` rescored, and the exact top k."""
     rescored: list[Ranking] = [{} for _ in found]
     exact: list[Ranking] = [{} for _ in found]
     for ids, firsts, passages in _batches(index, originals):
-        for at, query in enumerate(load.vectors):
+        for at, query in enumerate(workload.vectors):
             best_passages = np.maximum.reduceat(maxsim(query, passages), firsts)
             scores = dict(zip(ids, best_passages.tolist(), strict=True))
-            scores.pop(load.dropped[at] or "", None)
+            scores.pop(workload.excluded[at] or "", None)
             rescored[at] |= {id: scores[id] for id in found[at] if id in scores}
             exact[at] = dict(nlargest(k, (exact[at] | scores).items(), key=itemgetter(1)))
     return rescored, exact
@@ -58,7 +55,7 @@ def float_maxsim(
 def _batches(
     index: Index, originals: Mapping[str, Any]
 ) -> Iterator[tuple[list[str], list[int], list[np.ndarray]]]:
-    """Ids, where each one's passages start, and the original tokens cut into passages as the stored are."""
+    """Batches of ids, the position of each one's first passage, and the passages' original vectors."""
     passages: list[np.ndarray] = []
     ids, firsts, size = [], [], 0
     for stored in filter(None, index.get_many(index.ids())):

@@ -12,8 +12,8 @@ from ..core.arguments import check_count
 from ..index import Index
 from ..retriever import Retriever
 from . import reference, trec
-from .judgments import Judge, Qrels
-from .workload import Queries, Ranking, Workload, index_of, ranking, workload
+from .judgments import Judgments, Qrels
+from .workload import Queries, Ranking, Workload, index_of, make_workload, ranking
 
 _WARM_UP = 5
 
@@ -83,7 +83,7 @@ def evaluate(
     probes: int = 200,
     seed: int = 0,
 ) -> Report:
-    """Search with `k`, `recall` and `candidates` as `Index.search` takes them, and say how that went.
+    """Search with `k`, `recall` and `candidates` as `Index.search` takes them, and report the results.
 
     `queries` are token vectors or, for a Retriever, text, in a dict by id or a list. Without them, `probes`
     are made from stored documents. `qrels` is {query id: {document id: grade}}. The reference is MaxSim on
@@ -95,19 +95,19 @@ def evaluate(
         raise ValueError("judgments need the queries that they judge: give those too")
     if originals is not None:
         reference.check_originals(index, originals)
-    load = workload(target, queries, check_count("probes", probes), drop_self, np.random.default_rng(seed))
-    judge = None if qrels is None else Judge(qrels, load.ids, index)
+    workload = make_workload(target, queries, probes, drop_self, np.random.default_rng(seed))
+    judged = None if qrels is None else Judgments(qrels, workload.ids, index)
 
-    found, times = _timed(index, load, k, recall=recall, candidates=candidates)
+    found, times = _timed(index, workload, k, recall=recall, candidates=candidates)
     if originals is None:
-        scored, exact = found, load.search(index, k, recall=1.0)
+        scored, exact = found, workload.search(index, k, recall=1.0)
     else:
-        scored, exact = reference.float_maxsim(index, originals, load, found, k)
-    run, info = dict(zip(load.ids, found, strict=True)), index.info()
+        scored, exact = reference.float_maxsim(index, originals, workload, found, k)
+    run, info = dict(zip(workload.ids, found, strict=True)), index.info()
     return Report(
         documents=info["documents"],
         queries=len(run),
-        query_kind=load.kind,
+        query_kind=workload.kind,
         k=k,
         recall=reference.mean_recall(scored, exact),
         reference="stored" if originals is None else "float",
@@ -115,23 +115,23 @@ def evaluate(
         latency_ms={f"p{share}": float(np.percentile(times, share)) for share in (50, 95, 99)},
         bytes=info["bytes"],
         bytes_per_token=info["bytes"] / info["tokens"],
-        judged_queries=len(judge.qrels) if judge else 0,
-        missing_documents=len(judge.missing) if judge else 0,
-        measures=judge.measures(run, k) if judge else {},
-        exact_measures=judge.measures(dict(zip(load.ids, exact, strict=True)), k) if judge else {},
+        judged_queries=len(judged.qrels) if judged else 0,
+        missing_documents=len(judged.missing) if judged else 0,
+        measures=judged.measures(run, k) if judged else {},
+        exact_measures=judged.measures(dict(zip(workload.ids, exact, strict=True)), k) if judged else {},
         run=run,
-        qrels=judge.qrels if judge else {},
+        qrels=judged.qrels if judged else {},
     )
 
 
-def _timed(index: Index, load: Workload, k: int, **options: Any) -> tuple[list[Ranking], list[float]]:
-    """Search one query at a time, after a few that load the kernels, and give each one's milliseconds."""
-    asked, found, times = load.asked(k), [], []
-    for query in load.vectors[-_WARM_UP:]:
-        index.search(query, asked, **options)
-    for query, dropped in zip(load.vectors, load.dropped, strict=True):
+def _timed(index: Index, workload: Workload, k: int, **options: Any) -> tuple[list[Ranking], list[float]]:
+    """Each query's hits and its time in milliseconds, after a few searches that load the kernels."""
+    fetch_size, found, times = workload.fetch_size(k), [], []
+    for query in workload.vectors[-_WARM_UP:]:
+        index.search(query, fetch_size, **options)
+    for query, excluded in zip(workload.vectors, workload.excluded, strict=True):
         start = perf_counter()
-        hits = index.search(query, asked, **options)
+        hits = index.search(query, fetch_size, **options)
         times.append(1000 * (perf_counter() - start))
-        found.append(ranking(hits, k, dropped))
+        found.append(ranking(hits, k, excluded))
     return found, times

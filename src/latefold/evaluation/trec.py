@@ -1,4 +1,4 @@
-"""TREC's run and judgment files, whose fields are parted by white space and have no way to quote it."""
+"""Write TREC's run and qrels files. White space separates their fields, so it is escaped within ids."""
 
 import logging
 import os
@@ -11,11 +11,11 @@ from urllib.parse import quote
 from .judgments import Qrels
 from .workload import Ranking
 
-_BREAKING = r"\s\x00-\x1f"
+_SEPARATORS = r"\s\x00-\x1f"
 
 
 def write_run(path: str | os.PathLike[str], run: dict[str, Ranking], qrels: Qrels) -> None:
-    queries, documents = _spellings(run, qrels)
+    queries, documents = _escaped(run), _escaped(chain(*run.values(), *qrels.values()))
     lines = (
         f"{queries[query]} Q0 {documents[id]} {rank} {score!r} latefold\n"
         for query, hits in run.items()
@@ -31,7 +31,7 @@ def write_run(path: str | os.PathLike[str], run: dict[str, Ranking], qrels: Qrel
 
 
 def write_qrels(path: str | os.PathLike[str], run: dict[str, Ranking], qrels: Qrels) -> None:
-    queries, documents = _spellings(run, qrels)
+    queries, documents = _escaped(run), _escaped(chain(*run.values(), *qrels.values()))
     lines = (
         f"{queries[query]} 0 {documents[id]} {grade}\n"
         for query, grades in qrels.items()
@@ -40,17 +40,13 @@ def write_qrels(path: str | os.PathLike[str], run: dict[str, Ranking], qrels: Qr
     Path(path).write_bytes("".join(lines).encode())
 
 
-def _spellings(run: dict[str, Ranking], qrels: Qrels) -> tuple[dict[str, str], dict[str, str]]:
-    return _words(run), _words(chain(*run.values(), *qrels.values()))
-
-
-def _words(ids: Iterable[str]) -> dict[str, str]:
-    """Each id as one word. One that is a word already stays, so that it matches published judgments."""
+def _escaped(ids: Iterable[str]) -> dict[str, str]:
+    """Each id with its white space percent-encoded. Other ids stay as they are, to match published qrels."""
     owners: dict[str, str] = {}
     for id in ids:
         word = id
-        if re.search(f"[{_BREAKING}]", id):
-            word = re.sub(f"[{_BREAKING}%]", lambda match: quote(match[0]), id)
+        if re.search(f"[{_SEPARATORS}]", id):
+            word = re.sub(f"[{_SEPARATORS}%]", lambda match: quote(match[0]), id)
         if not word:
             raise ValueError("a TREC file cannot hold an empty id: give every query and document one")
         if owners.setdefault(word, id) != id:

@@ -1,8 +1,6 @@
-"""Choose an encoder's shape, by refolding a small copy of the index with each and searching that."""
+"""Choose an encoder's shape, by trying each candidate on a small copy of the index."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, dataclass
 from itertools import product
 from math import prod
 from typing import Any
@@ -18,74 +16,12 @@ from ..retriever import Retriever
 from ..search.cost_model import GROWTH, CostModel
 from ..training.trained_state import Shape
 from .reference import mean_recall
-from .workload import Queries, Ranking, Workload, drawn, index_of, workload
+from .trials import Trial, Tuning
+from .workload import Queries, Ranking, Workload, index_of, make_workload, sample_ids
 
-_SAMPLE_BYTES = 1 << 28  # of tokens, as floats
-_SAMPLE_PASSAGES = 8  # of one document, so that a few books cannot be the whole sample
+_SAMPLE_BYTES = 1 << 28  # the most that the sample's tokens may take, as floats
+_SAMPLE_PASSAGES = 8  # the most from one document, so that a few books cannot fill the sample
 _MARGIN = 1.1  # a smaller gain than this is within the sample's noise, and not worth a refold
-
-
-@dataclass(frozen=True)
-class Trial:
-    """How one shape did."""
-
-    shape: Shape  # repetitions, buckets, block
-    curve: dict[int, float]  # recall in the sample, by the number of candidates
-    candidates: float  # needed in the sample, for the recall asked
-    bytes: int  # of the whole index, estimated
-    work: float  # of a query on the whole index, estimated, in tokens scored
-
-    @property
-    def name(self) -> str:
-        return " x ".join(map(str, self.shape))
-
-    def recall_at(self, candidates: float) -> float:
-        return float(np.interp(np.log(candidates), np.log(list(self.curve)), list(self.curve.values())))
-
-
-@dataclass(frozen=True)
-class Tuning:
-    """What `tune` found. Print it, plot it, or read its fields."""
-
-    documents: int
-    sampled: int
-    queries: int
-    query_kind: str
-    k: int
-    recall: float
-    trials: list[Trial]  # smallest first
-    current: Trial
-    knee: Trial
-    applied: bool
-
-    def as_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
-    def plot(self, path: str | os.PathLike[str]) -> None:
-        """Draw recall against candidates and against size, and the knee, as a .png, .svg or .pdf."""
-        from .plots import draw
-
-        draw(self, path)
-
-    def __str__(self) -> str:
-        lines = [
-            f"Candidates that hold {self.recall:.1%} of the exact top {self.k} by the stored tokens, for "
-            f"{self.queries:,} {self.query_kind} on {self.sampled:,} of {self.documents:,} documents:",
-            "repetitions  buckets  block  candidates   work   size",
-        ]
-        for trial in self.trials:
-            marks = [name for name in ("current", "knee") if getattr(self, name) is trial]
-            work, size = trial.work / self.current.work, trial.bytes / self.current.bytes
-            row = (
-                "{:>11}{:>9}{:>7}".format(*trial.shape)
-                + f"{trial.candidates:>12.0f}{work:>6.2f}x{size:>6.2f}x"
-            )
-            lines.append(f"{row}  {', '.join(marks)}".rstrip())
-        state = "was applied" if self.applied else "was not applied"
-        lines.append(
-            f"The knee, {self.knee.name}, {'is the current shape' if self.knee is self.current else state}."
-        )
-        return "\n".join(lines)
 
 
 def tune(
@@ -108,7 +44,7 @@ def tune(
 
     Each of the three defaults to half, once and twice its current value. The knee is where 1% more bytes
     stop buying 1% less work. The index is refolded to it only with `apply`. Queries are as for `evaluate`,
-    and `progress` hears how many shapes are done, and of how many.
+    and `progress` is called with the number of shapes done and their total.
     """
     index, k, rng = index_of(target), check_count("k", k), np.random.default_rng(seed)
     recall = check_recall(recall)
@@ -122,15 +58,15 @@ def tune(
     if info["encoder"] == "given":
         raise ValueError("this index keeps the encoder that it was given, so it has no shape to tune")
     shapes = _shapes(info["dim"], tuple(info["encoding_shape"]), repetitions, buckets, block)
-    load = workload(target, queries, check_count("probes", probes), drop_self, rng)
+    workload = make_workload(target, queries, probes, drop_self, rng)
 
     trials: list[Trial] = []
     with Index(token_bits=info["token_bits"], encoding=info["encoding"]) as copy:
         copy.put(_sample(index, sample, rng))
-        sampled, exact = len(copy), load.search(copy, k, recall=1.0)
+        sampled, exact = len(copy), workload.search(copy, k, recall=1.0)
         for shape in shapes:
             _refold(copy, shape)
-            trials.append(_trial(copy, info, _curve(copy, load, exact, k, recall), recall))
+            trials.append(_trial(copy, info, _curve(copy, workload, exact, k, recall), recall))
             if progress:
                 progress(len(trials), len(shapes))
 
@@ -139,9 +75,8 @@ def tune(
     if applied := apply and knee is not current:
         _refold(index, knee.shape)
     trials.sort(key=lambda trial: (prod(trial.shape), trial.shape))
-    return Tuning(
-        info["documents"], sampled, len(load.ids), load.kind, k, recall, trials, current, knee, applied
-    )
+    counts = info["documents"], sampled, len(workload.ids)
+    return Tuning(*counts, workload.kind, k, recall, trials, current, knee, applied)
 
 
 def _refold(index: Index, shape: Shape) -> None:
@@ -172,7 +107,7 @@ def _shapes(dim: int, current: Shape, *given: Iterable[int] | None) -> list[Shap
 
 def _sample(index: Index, count: int, rng: np.random.Generator) -> Iterator[Document]:
     size = 0
-    for at, id in enumerate(drawn(index, count, rng)):
+    for at, id in enumerate(sample_ids(index, count, rng)):
         if size >= _SAMPLE_BYTES and at >= 2:
             return
         if document := index.get(id):
@@ -182,29 +117,29 @@ def _sample(index: Index, count: int, rng: np.random.Generator) -> Iterator[Docu
             yield Document(id, passages)
 
 
-def _curve(copy: Index, load: Workload, exact: list[Ranking], k: int, recall: float) -> dict[int, float]:
-    """Recall at ever longer shortlists, until it is half way from what was asked to 1."""
-    curve, depth, passages = {}, load.asked(k), copy.info()["passages"]
+def _curve(copy: Index, workload: Workload, exact: list[Ranking], k: int, recall: float) -> dict[int, float]:
+    """Recall by the shortlist's length, which grows until recall is halfway from the target to 1."""
+    curve, depth, passages = {}, workload.fetch_size(k), copy.info()["passages"]
     while True:
-        curve[depth] = mean_recall(load.search(copy, k, candidates=depth), exact)
+        curve[depth] = mean_recall(workload.search(copy, k, candidates=depth), exact)
         if curve[depth] >= (1 + recall) / 2 or depth >= passages:
             return curve
         depth = min(depth * 3 // 2 + 1, passages)
 
 
 def _needed(curve: dict[int, float], recall: float) -> float:
-    """Where the curve first reaches the recall."""
+    """The number of candidates at which the curve first reaches the recall, by interpolation."""
     depths = list(curve)
     end = next((at for at, depth in enumerate(depths) if curve[depth] >= recall), len(depths) - 1)
     around = depths[max(end - 1, 0) : end + 1]
     return float(np.exp(np.interp(recall, [curve[depth] for depth in around], np.log(around))))
 
 
-def _trial(copy: Index, whole: dict[str, Any], curve: dict[int, float], recall: float) -> Trial:
+def _trial(copy: Index, full: dict[str, Any], curve: dict[int, float], recall: float) -> Trial:
     info, candidates = copy.info(), _needed(curve, recall)
-    shape, rows = info["encoding_shape"], whole["passages"]
+    shape, rows = info["encoding_shape"], full["passages"]
     growth = rows / info["passages"]
-    work = CostModel(shape, whole["encoding"], whole["dim"], rows, rows, whole["tokens"]).work(
+    work = CostModel(shape, full["encoding"], full["dim"], rows, rows, full["tokens"]).work(
         candidates * growth**GROWTH
     )
     return Trial(shape, curve, candidates, round(info["bytes"] * growth), work)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ..core.arguments import check_count
 from ..core.documents import Hit
 from ..core.text import check_text, is_blank
 from ..core.tokens import token_sets
@@ -16,48 +17,51 @@ Queries = Mapping[str, Any] | Iterable[Any]
 Ranking = dict[str, float]  # ids and their scores, best first
 
 _PROBE_WORDS, _PROBE_CHARACTERS = 12, 120
-# A longer run of tokens is easier than a real query. It is repeated to a query's length, to cost as much.
+# A longer excerpt would be easier than a real query. It is repeated to a query's length, to cost as much.
 _PROBE_TOKENS, _QUERY_TOKENS = 8, 32
 
 
 @dataclass(frozen=True)
 class Workload:
+    """Encoded queries, ready to search with."""
+
     kind: Literal["queries", "text probes", "vector probes"]
     ids: list[str]
     vectors: list[np.ndarray]
-    dropped: list[str | None]  # for each query, a document that must not count as its hit
+    excluded: list[str | None]  # for each query, a document that must not count as its hit
 
     def search(self, index: Index, k: int, **options: Any) -> list[Ranking]:
-        found = index.search_many(self.vectors, self.asked(k), **options)
-        return [ranking(hits, k, dropped) for hits, dropped in zip(found, self.dropped, strict=True)]
+        found = index.search_many(self.vectors, self.fetch_size(k), **options)
+        return [ranking(hits, k, excluded) for hits, excluded in zip(found, self.excluded, strict=True)]
 
-    def asked(self, k: int) -> int:
-        """How many hits to ask for, so that k are left."""
-        return k + any(self.dropped)
+    def fetch_size(self, k: int) -> int:
+        """How many hits to fetch, so that k are left once the excluded document is removed."""
+        return k + any(self.excluded)
 
 
-def ranking(hits: list[Hit], k: int, dropped: str | None) -> Ranking:
-    return dict([(hit.id, hit.score) for hit in hits if hit.id != dropped][:k])
+def ranking(hits: list[Hit], k: int, excluded: str | None) -> Ranking:
+    return dict([(hit.id, hit.score) for hit in hits if hit.id != excluded][:k])
 
 
 def index_of(target: Index | Retriever) -> Index:
     index = target.index if isinstance(target, Retriever) else target
     if not isinstance(index, Index):
-        raise ValueError(f"there is no measuring a {type(target).__name__}: give an Index or a Retriever")
+        raise ValueError(f"cannot measure a {type(target).__name__}: give an Index or a Retriever")
     if len(index) < 2:
         raise ValueError("this index has fewer than two documents, so there is no ranking to judge: add more")
     return index
 
 
-def drawn(index: Index, count: int, rng: np.random.Generator) -> list[str]:
+def sample_ids(index: Index, count: int, rng: np.random.Generator) -> list[str]:
     """Ids at random. They are sorted first, since a store's own order changes as it compacts."""
     ids = sorted(index.ids())
     return [ids[at] for at in rng.choice(len(ids), min(count, len(ids)), replace=False)]
 
 
-def workload(
+def make_workload(
     target: Index | Retriever, queries: Queries | None, probes: int, drop_self: bool, rng: np.random.Generator
 ) -> Workload:
+    probes = check_count("probes", probes)
     if queries is None:
         return _probes(target, probes, rng)
     if isinstance(queries, str):
@@ -81,18 +85,16 @@ def _vectors(target: Index | Retriever, queries: dict[str, Any]) -> list[np.ndar
             check_text(text, f"query {id!r}")
         queries = queries | dict(zip(texts, target.load_model().queries(list(texts.values())), strict=True))
     dim = index_of(target).dim
-    checked = token_sets(
-        list(queries.values()), "query", dim=dim, holder="this index holds", names=list(queries)
-    )
-    return checked.arrays
+    sets = token_sets([*queries.values()], "query", dim=dim, holder="this index holds", names=[*queries])
+    return sets.arrays
 
 
 def _probes(target: Index | Retriever, count: int, rng: np.random.Generator) -> Workload:
-    """Short excerpts, as queries are short. Each would find its own source with ease, so that is dropped."""
+    """Short excerpts of stored documents. Each one's source is excluded, since it is too easy to find."""
     index = index_of(target)
     has_model = isinstance(target, Retriever) and index.model is not None
     texts, vectors = {}, {}
-    for id in drawn(index, count, rng):
+    for id in sample_ids(index, count, rng):
         if document := index.get(id):
             passage = document.passages[int(rng.integers(len(document.passages)))]
             tokens = _excerpt(passage.vectors, _PROBE_TOKENS, rng)

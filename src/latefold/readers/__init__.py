@@ -1,10 +1,9 @@
-"""Files to documents. A format is one module and a line in `FORMATS` or `TABLES`."""
+"""Read documents from files. Each format has a module, and an entry in `FORMATS` or `TABLES`."""
 
 import os
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 from . import delimited, html, jsonl, parquet, pdf, plain
@@ -13,9 +12,7 @@ from .record import Record
 
 __all__ = ["ENDINGS", "FORMATS", "TABLES", "Columns", "Record", "is_supported", "locate", "read", "walk"]
 
-_Reader = Callable[[Path], Iterator[Record]]
-
-FORMATS: dict[str, _Reader] = {
+FORMATS: dict[str, Callable[[Path], Iterator[Record]]] = {
     ".txt": plain.read,
     ".md": plain.read,
     ".markdown": plain.read,
@@ -30,14 +27,14 @@ TABLES = {
     ".tsv": delimited.read,
     ".parquet": parquet.read,
 }
-ENDINGS = (*FORMATS, *TABLES, ".npz")  # for the last, see `vectors`
+ENDINGS = (*FORMATS, *TABLES, ".npz")  # `vectors` reads .npz
 
 _COLLECTIONS = (".jsonl", ".jsonl.gz", *TABLES, ".npz")
 _TOOL_FOLDERS = {"node_modules", "site-packages", "__pycache__", "__MACOSX"}
 
 
 def locate(path: str | os.PathLike[str]) -> Path:
-    """The one spelling of a path, whatever the working directory. A link to a file keeps its own name."""
+    """The absolute path that identifies a file or folder. A link to a file keeps its own name."""
     path = Path(path)
     return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
 
@@ -46,52 +43,41 @@ def is_supported(path: Path) -> bool:
     return path.name.lower().endswith(ENDINGS)
 
 
-def walk(root: Path, failed: Callable[[Path, ValueError], None] | None = None) -> Iterator[Path]:
-    """The files under a folder, in a fixed order, less hidden ones and a BEIR collection's queries and qrels.
+def walk(root: Path, on_error: Callable[[Path, ValueError], None]) -> Iterator[Path]:
+    """The files under a folder, in a fixed order, without hidden ones and BEIR's queries and qrels.
 
-    A folder that cannot be listed raises ValueError, or is given to `failed`.
+    `on_error` is called for each folder that cannot be listed.
     """
     try:
         with errors_naming(root):
             entries = sorted(root.iterdir())
     except ValueError as error:
-        if failed is None:
-            raise
-        return failed(root, error)
-    left_out = _TOOL_FOLDERS
+        return on_error(root, error)
+    left_out = set(_TOOL_FOLDERS)
     if any(entry.name.removeprefix("corpus") in _COLLECTIONS for entry in entries):
-        left_out = (
-            left_out | {"qrels"} | {name + end for name in ("queries", "qrels") for end in _COLLECTIONS}
-        )
+        left_out.update(["qrels"], (name + end for name in ("queries", "qrels") for end in _COLLECTIONS))
     for entry in entries:
         if entry.name.startswith((".", "~$")) or entry.name in left_out:
             continue
         if os.path.isdir(entry) and not entry.is_symlink():
-            yield from walk(entry, failed)
-        elif os.path.isfile(entry) or not os.path.exists(
-            entry
-        ):  # a broken link is a file that cannot be read
+            yield from walk(entry, on_error)
+        elif os.path.isfile(entry) or not os.path.exists(entry):  # a broken link is reported when read
             yield entry
 
 
 def read(path: Path, columns: Columns | None = None) -> Iterator[Record]:
     """The documents of a file, each with the file's path as `source`. A bad file raises ValueError."""
-    tables: dict[str, _Reader] = {
-        end: partial(reader, columns=columns or Columns()) for end, reader in TABLES.items()
-    }
-    reader = next(
-        (reader for end, reader in {**FORMATS, **tables}.items() if path.name.lower().endswith(end)), None
-    )
-    if reader is None:
-        raise ValueError(
-            f"{path}: not a format that latefold reads text from ({', '.join([*FORMATS, *TABLES])})"
-        )
     with errors_naming(path):
-        yield from (sourced(record, path) for record in reader(path))
+        endings = [*FORMATS, *TABLES]
+        if (end := next(filter(path.name.lower().endswith, endings), None)) is None:
+            raise ValueError(f"not a format that latefold reads text from ({', '.join(endings)})")
+        records = TABLES[end](path, columns or Columns()) if end in TABLES else FORMATS[end](path)
+        yield from (with_source(record, path) for record in records)
 
 
-def sourced(record: Record, path: Path) -> Record:
-    str(path).encode()
+def with_source(record: Record, path: Path) -> Record:
+    """The record, with the file's path as its `source`. A `source` of its own becomes `original_source`."""
+    str(path).encode()  # raises if the name is not UTF-8
     if "source" in record.metadata:
         record.metadata["original_source"] = record.metadata["source"]
     record.metadata["source"] = str(path)

@@ -23,20 +23,20 @@ class Columns:
     vectors: str | None = None
 
 
-def spelling(name: str) -> str:
-    """One spelling for `Unit Price`, `unit-price` and `UNIT_PRICE`."""
+def normalize_name(name: str) -> str:
+    """Make `Unit Price`, `unit-price` and `UNIT_PRICE` the same name."""
     return re.sub(r"[\s-]+", "_", name.strip().lower())
 
 
-def find(names: Sequence[str], wanted: str) -> str | None:
-    found = [name for name in names if spelling(name) == spelling(wanted)]
+def find_column(names: Sequence[str], wanted: str) -> str | None:
+    found = [name for name in names if normalize_name(name) == normalize_name(wanted)]
     if len(found) > 1 and found.count(wanted) != 1:
         raise ValueError(f"two columns are named {wanted!r}; rename one")
     return wanted if wanted in found else next(iter(found), None)
 
 
-def need(names: Sequence[str], wanted: str, role: str) -> str:
-    if (name := find(names, wanted)) is None:
+def require_column(names: Sequence[str], wanted: str, role: str) -> str:
+    if (name := find_column(names, wanted)) is None:
         held = ", ".join(repr(name[:40]) for name in names[:30] if name)
         raise ValueError(f"it has no column {wanted!r}; give --{role}-column one of {held}")
     return name
@@ -50,20 +50,20 @@ class TableLayout:
     ) -> None:
         self._path = path
         if columns.id is None:
-            self.id = find(names, "_id") or find(names, "id")
+            self.id = find_column(names, "_id") or find_column(names, "id")
         else:
-            self.id = need(names, columns.id, "id") if columns.id else None
-        self._title = find(names, "title")
+            self.id = require_column(names, columns.id, "id") if columns.id else None
+        self._title = find_column(names, "title")
         if columns.text:
-            self.text = [need(names, name, "text") for name in columns.text]
+            self.text = [require_column(names, name, "text") for name in columns.text]
         else:
-            body = need(names, "text", "text") if needs_text else find(names, "text")
+            body = require_column(names, "text", "text") if needs_text else find_column(names, "text")
             self.text = [name for name in (self._title, body) if name]
         if columns.metadata is None:
             taken = {"", self.id, *self.text} - {self._title}
             self.metadata = [name for name in names if name not in taken]
         else:
-            self.metadata = [need(names, name, "metadata") for name in columns.metadata if name]
+            self.metadata = [require_column(names, name, "metadata") for name in columns.metadata if name]
 
     def record(self, number: int, row: dict[str, Any]) -> Record:
         """The document in a row, counted from 1. An empty cell is None, or missing."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from . import numerals
-from .columns import Columns, TableLayout, spelling
+from .columns import Columns, TableLayout, normalize_name
 from .record import Record
 
 _HEADER_WITHIN = 20  # rows
@@ -31,17 +31,17 @@ def read(path: Path, columns: Columns) -> Iterator[Record]:
     if twice := [name for name in layout.metadata if header.names.count(name) > 1]:
         raise ValueError(f"two columns are named {twice[0]!r}; rename one")
 
-    def survey(quoted: bool) -> dict[str, str]:
+    def find_marks(quoted: bool) -> dict[str, str]:
         rows = (row for _, row in _rows(path, header, layout, quoted))
         names = [name for name in layout.metadata if name != "title"]
         return numerals.decimal_marks(rows, names, usual=None if header.separator == ";" else ".")
 
     try:
-        quoted, marks = True, survey(True)
+        quoted, marks = True, find_marks(True)
     except _BadQuote:
         if header.separator != "\t":
             raise
-        quoted, marks = False, survey(False)  # TSV proper has no quoting, so a cell may begin with a mark
+        quoted, marks = False, find_marks(False)  # TSV proper has no quoting, so a cell may begin with "
     for number, (line, row) in enumerate(_rows(path, header, layout, quoted), 1):
         try:
             record = layout.record(number, row)
@@ -74,24 +74,24 @@ def _cells(path: Path, separator: str, *, quoted: bool, strict: bool) -> Iterato
 
 
 def _header(path: Path, columns: Columns) -> _Header:
-    """The first row that names a text column and is wider than the titles above it; or else the likeliest."""
-    wanted = {spelling(name) for name in columns.text or ["text"]}
+    """The first row that names a text column and is wider than those above, or else a typical row."""
+    wanted = {normalize_name(name) for name in columns.text or ["text"]}
     usual = "\t" if path.suffix.lower() == ".tsv" else ","
     rows = [
-        _Header(line, [spelling(cell) for cell in cells], separator)
+        _Header(line, [normalize_name(cell) for cell in cells], separator)
         for separator in dict.fromkeys(usual + ",;\t|")
         for line, cells in islice(_cells(path, separator, quoted=True, strict=False), _HEADER_WITHIN)
     ]
-    if not rows:  # as a failed export leaves it; its documents must not be deleted for that
+    if not rows:  # a failed export leaves an empty file, which must not cause its documents' deletion
         raise ValueError("the file is empty, without even a header")
     for row in sorted(rows, key=lambda row: (row.line, -row.width)):
-        # A title is narrower than the header. It may have commas, but is no row under another separator.
+        # A title line has fewer cells than the header. It may hold commas, but no other separator.
         most = {";": 1, "\t": 1, row.separator: max(row.width - 1, 1)}
         above = (each for each in rows if each.line < row.line and each.separator in most)
         if wanted & set(row.names) and all(each.width <= most[each.separator] for each in above):
             return row
-    fits = Counter((row.separator, row.width) for row in rows if row.width > 1)
-    return max(rows, key=lambda row: (fits[row.separator, row.width], -row.line))
+    widths = Counter((row.separator, row.width) for row in rows if row.width > 1)
+    return max(rows, key=lambda row: (widths[row.separator, row.width], -row.line))
 
 
 def _rows(
@@ -101,9 +101,8 @@ def _rows(
     most = max(place for place, name in enumerate(names, 1) if name)
     least = max(names.index(name) + 1 for name in [layout.id, *layout.text] if name)
     for line, cells in _cells(path, header.separator, quoted=quoted, strict=True):
-        if line <= header.line or (
-            all(map(str.__eq__, map(spelling, cells), names)) and len(cells) >= most > 1
-        ):
+        is_header = all(map(str.__eq__, map(normalize_name, cells), names)) and len(cells) >= most > 1
+        if line <= header.line or is_header:
             continue  # joined exports repeat their header
         if len(cells) < least or any(cells[most:]):
             raise ValueError(

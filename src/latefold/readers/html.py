@@ -8,12 +8,12 @@ from typing import Any
 from ..core.extras import require
 from .record import Record
 
-_UNSEEN = "script, style, template, noscript, noembed, noframes, iframe, nav, title, rp, [hidden]"
+_HIDDEN = "script, style, template, noscript, noembed, noframes, iframe, nav, title, rp, [hidden]"
 _BLOCKS = (
     "address article aside blockquote caption details dialog div dl fieldset figcaption figure footer form "
     "h1 h2 h3 h4 h5 h6 header hr legend main ol p pre section summary table ul"
 )
-# What parts an element's words from its neighbours'. Any other element may stand inside a word.
+# The white space that an element puts around its text. Other elements may stand inside a word.
 _GAPS = {
     **dict.fromkeys(("button", "img", "input", "option", "td", "text", "textarea", "th"), " "),
     **dict.fromkeys(("br", "dd", "dt", "li", "tr"), "\n"),
@@ -28,15 +28,15 @@ def read(path: Path) -> Iterator[Record]:
     )
     heading = page.css_first("title:not(svg title)")
     title = " ".join(heading.text().split()) if heading else ""
-    body = "".join(_pieces(page.root, {node.mem_id for node in page.css(_UNSEEN)}))
+    body = "".join(_pieces(page.root, {node.mem_id for node in page.css(_HIDDEN)}))
     if "\ufffd" in title + body:
         content.decode()  # the parser replaces bad bytes in silence; this raises for them
     text = body if body.partition("\n")[0] == title else f"{title}\n\n{body}".strip()
     yield Record(str(path), text, {"title": title} if title else {})
 
 
-def _pieces(root: Any, unseen: set[int]) -> Iterator[str]:
-    """Words, with the widest of the gaps between each two. A stack, since pages nest deeper than Python."""
+def _pieces(root: Any, hidden: set[int]) -> Iterator[str]:
+    """The visible text, in order. It uses a stack, since pages can nest past Python's recursion limit."""
     stack: list[tuple[Any, bool]] = [(root, False)]
     gap, started = "", False
     while stack:
@@ -51,7 +51,7 @@ def _pieces(root: Any, unseen: set[int]) -> Iterator[str]:
                 elif piece:
                     yield gap + piece if started else piece
                     gap, started = "", True
-        elif node.is_element_node and node.mem_id not in unseen:
+        elif node.is_element_node and node.mem_id not in hidden:
             edge = _GAPS.get(node.tag, "")
             children = reversed(list(node.iter(include_text=True)))
             stack += [(each, verbatim or node.tag == "pre") for each in (edge, *children, edge)]

@@ -5,8 +5,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from ..core.extras import require
-from . import errors_naming, pdf, sourced
+from . import errors_naming, pdf, with_source
 from .record import Record
 
 if TYPE_CHECKING:
@@ -15,7 +17,7 @@ if TYPE_CHECKING:
 FORMATS = (".pdf", ".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp", ".gif")
 SIDE = 1536  # pixels on a page's longer side, at most: Letter at 140 dots an inch
 
-# Whatever a file is called, no other decoder sees it. Pillow's for PostScript runs a program.
+# Only these decoders are tried, whatever a file is called: Pillow's PostScript decoder runs a program.
 _DECODERS = ("PNG", "JPEG", "WEBP", "TIFF", "BMP", "GIF")
 
 
@@ -28,11 +30,11 @@ def read(path: Path) -> list[Record]:
     with errors_naming(path):
         if not is_supported(path):
             raise ValueError(f"not a format that an image model reads ({', '.join(FORMATS)})")
-        return [sourced(record, path) for record in (pdf.pages(path) if _is_pdf(path) else _frames(path))]
+        return [with_source(record, path) for record in (pdf.pages(path) if _is_pdf(path) else _frames(path))]
 
 
 def draw(record: Record) -> "Image":
-    """The page of a record that `read` has just returned."""
+    """Render the page of a record that `read` has just returned."""
     path, number = Path(record.metadata["source"]), record.metadata.get("page", 1) - 1
     with errors_naming(path):
         if not _is_pdf(path):
@@ -54,8 +56,6 @@ def flatten(picture: "Image") -> "Image":
     pillow = require("PIL.Image", extra="images")
     picture = require("PIL.ImageOps", extra="images").exif_transpose(picture)
     if picture.mode.startswith("I;16"):  # Pillow would clip a 16-bit scan to white
-        import numpy as np  # here, so that `--help` does not wait for it
-
         picture = pillow.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
     picture = picture.convert("RGBA" if picture.has_transparency_data else "RGB")
     picture.thumbnail((SIDE, SIDE))

@@ -1,11 +1,11 @@
-"""Which columns of a CSV hold numbers, so that filters can compare them. A column is judged whole."""
+"""Which columns of a CSV hold numbers, so that filters can compare them. Every cell must agree."""
 
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
 _MISSING = re.compile(r"|-|n/?a|nan|null|none|[+-]?inf(inity)?|#n/a|#[a-z/0]+[!?]", re.IGNORECASE)
-# By decimal mark. Postcodes, phone numbers, addresses and long serial numbers fit neither.
+# A pattern for each decimal mark. Postcodes, phone numbers, addresses and long serials match neither.
 _NUMBERS = {
     mark: re.compile(
         rf"-?(0|[1-9]\d{{0,14}}|[1-9]\d{{0,2}}({groups}|([{other} ]\d{{3}}){{1,4}}(?=[{mark}])))"
@@ -19,12 +19,12 @@ _NUMBERS = {
 def decimal_marks(
     rows: Iterable[dict[str, str]], names: Sequence[str], *, usual: str | None
 ) -> dict[str, str]:
-    """Each numeric column's decimal mark. One with only the likes of 1,234 takes `usual`, or stays text."""
+    """Each numeric column's decimal mark. If it is ambiguous, as in 1,234, it is `usual`, if given."""
     marks = {name: set(_NUMBERS) for name in names}
     filled, marked = set(), set()
     for row in rows:
         for name, possible in marks.items():
-            if possible and not _MISSING.fullmatch(cell := _folded(row.get(name, ""))):
+            if possible and not _MISSING.fullmatch(cell := _normalized(row.get(name, ""))):
                 possible -= {mark for mark in possible if not _NUMBERS[mark].fullmatch(cell)}
                 filled.add(name)
                 if "." in cell or "," in cell:
@@ -40,11 +40,11 @@ def decimal_marks(
 
 def number(cell: str, mark: str) -> int | float | None:
     """A cell of a numeric column, or None for `n/a` and its like."""
-    if _MISSING.fullmatch(cell := _folded(cell)):
+    if _MISSING.fullmatch(cell := _normalized(cell)):
         return None
     digits = re.sub("[, ]" if mark == "." else "[. ]", "", cell).replace(",", ".")
     return int(digits) if digits.lstrip("-").isdigit() else float(digits)
 
 
-def _folded(cell: str) -> str:
+def _normalized(cell: str) -> str:
     return unicodedata.normalize("NFKC", cell).replace("\u2212", "-")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.extras import require
-from .columns import Columns, TableLayout, find, need, spelling
+from .columns import Columns, TableLayout, find_column, normalize_name, require_column
 from .record import Record
 
 _VECTOR_NAMES = ("vectors", "token_vectors", "tokens", "embeddings", "embedding", "multivector")
@@ -21,19 +21,19 @@ def read(path: Path, columns: Columns) -> Iterator[Record]:
 
 
 def vectors_column(path: Path, columns: Columns) -> str | None:
-    """The column of token vectors. Beside text it needs a telling name, since boxes have the same type."""
+    """The column of token vectors. Beside text it needs a known name, as bounding boxes share its type."""
     with _opened(path) as file:
         schema = file.schema_arrow
     if columns.vectors:
-        name = need(schema.names, columns.vectors, "vectors")
-        if _rank(schema.field(name).type) != 2:
+        name = require_column(schema.names, columns.vectors, "vectors")
+        if _ndim(schema.field(name).type) != 2:
             raise ValueError(f"the column {name!r} must hold a list of vectors of floats in each row")
         return name
-    has_text = columns.text or find(schema.names, "text")
+    has_text = columns.text or find_column(schema.names, "text")
     found = [
         field.name
         for field in schema
-        if _rank(field.type) == 2 and (not has_text or spelling(field.name) in _VECTOR_NAMES)
+        if _ndim(field.type) == 2 and (not has_text or normalize_name(field.name) in _VECTOR_NAMES)
     ]
     if len(found) > 1:
         raise ValueError(f"{found[0]!r} and {found[1]!r} both hold vectors; choose with --vectors-column")
@@ -72,7 +72,7 @@ def _opened(path: Path) -> Iterator[Any]:
         raise ValueError(f"not a Parquet file, or a damaged one ({error})") from error
 
 
-def _rank(kind: Any) -> int | None:
+def _ndim(kind: Any) -> int | None:
     """0 for a float, 1 for a vector of them, 2 for a list of vectors; None for anything else."""
     from pyarrow import FixedShapeTensorType, types
 
@@ -80,14 +80,14 @@ def _rank(kind: Any) -> int | None:
         return len(kind.shape)
     kind = getattr(kind, "storage_type", kind)
     if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
-        inner = _rank(kind.value_type)
+        inner = _ndim(kind.value_type)
         return None if inner is None else inner + 1
     return 0 if types.is_floating(kind) else None
 
 
 def _is_metadata(field: Any) -> bool:
-    """Embeddings, blobs and a data frame's row labels are not."""
-    return not (_rank(field.type) or "binary" in str(field.type) or field.name.startswith("__index_level_"))
+    """Whether a column is kept as metadata. Embeddings, blobs and a data frame's row labels are not."""
+    return not (_ndim(field.type) or "binary" in str(field.type) or field.name.startswith("__index_level_"))
 
 
 def _array(cell: Any) -> Any:

@@ -18,7 +18,7 @@ _MARKS = str.maketrans("", "", "\x00\x02\r\ufffe")
 
 @contextmanager
 def opened(path: Path) -> Iterator[Any]:
-    """The `pypdfium2.PdfDocument`, for this thread alone. A bad file raises ValueError."""
+    """Open a `pypdfium2.PdfDocument`, holding PDFium's lock. A bad file raises ValueError."""
     pdfium = require("pypdfium2", extra="files")
     try:
         with _PDFIUM, path.open("rb") as file, closing(pdfium.PdfDocument(file)) as document:

@@ -20,7 +20,7 @@ def read_qrels(path: Path) -> dict[str, dict[str, int]]:
             if len(row) != 3 or not all(row):
                 raise ValueError(
                     f"line {number} is not a query id, a document id and a grade; "
-                    "part them by tabs, under the header query-id, corpus-id, score"
+                    "separate them by tabs, under the header query-id, corpus-id, score"
                 )
             query, id, written = row
             if not (_NUMBER.fullmatch(written) and (grade := float(written)).is_integer()):
@@ -33,7 +33,7 @@ def read_qrels(path: Path) -> dict[str, dict[str, int]]:
 
 
 def _rows(lines: list[str]) -> Iterator[tuple[int, list[str]]]:
-    """Each numbered line's query, document and grade. A header gives the separator and the columns' order."""
+    """Line numbers, each with its query, document and grade. A header sets the separator and the order."""
     for start, line in enumerate(lines[:_HEADER_WITHIN]):
         for separator in "\t,;| ":
             header = _cells(line, separator)
@@ -44,8 +44,8 @@ def _rows(lines: list[str]) -> Iterator[tuple[int, list[str]]]:
                     cells = _cells(text, separator)
                     is_title = at < start and sum(map(bool, cells)) < 3
                     if any(cells) and cells != header and not is_title:
-                        fits = len(cells) > max(columns) and not any(cells[len(header) :])
-                        yield at + 1, [cells[column] for column in columns] if fits else []
+                        is_complete = len(cells) > max(columns) and not any(cells[len(header) :])
+                        yield at + 1, [cells[column] for column in columns] if is_complete else []
                 return
     for number, line in enumerate(lines, 1):
         cells = _cells(line.strip(), "\t") if line.strip().count("\t") > 1 else line.split()

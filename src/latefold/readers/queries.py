@@ -1,4 +1,4 @@
-"""Queries by id: BEIR's JSON Lines, a line of text each, or token vectors in an .npz."""
+"""Read queries by id: from BEIR's JSON Lines, from text with one on each line, or as vectors from .npz."""
 
 from pathlib import Path
 from typing import Any

@@ -6,8 +6,12 @@ from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..core.documents import Document, Passage
-from . import errors_naming, parquet, sourced
+from ..core.npz import Arrays
+from ..core.tokens import token_sets
+from . import errors_naming, parquet, with_source
 from .columns import Columns
 from .record import Record
 
@@ -15,8 +19,6 @@ from .record import Record
 @contextmanager
 def read_vectors(path: Path) -> Iterator[Mapping[str, Any]]:
     """The arrays of an .npz by name, each read when it is asked for."""
-    from ..core.npz import Arrays
-
     with path.open("rb") as file:
         yield Arrays(file, f"{path}: ")
 
@@ -31,11 +33,8 @@ def holds_vectors(path: Path, columns: Columns) -> bool:
 def read_documents(path: Path, columns: Columns) -> Iterator[Document]:
     """A file's documents, checked. One with no tokens has no passages. A bad file raises ValueError.
 
-    `vectors_digest` in the metadata tells whether the vectors have changed, which their compressed copies
-    in an index cannot.
+    `vectors_digest` in the metadata shows when the vectors change, since an index holds only lossy copies.
     """
-    from ..core.tokens import token_sets
-
     with errors_naming(path):
         if path.suffix.lower() == ".npz":
             rows = _npz(path)
@@ -43,7 +42,7 @@ def read_documents(path: Path, columns: Columns) -> Iterator[Document]:
             rows = parquet.rows(path, columns, parquet.vectors_column(path, columns))
         dim = None
         for record, tokens in rows:
-            id, text, metadata = sourced(record, path)
+            id, text, metadata = with_source(record, path)
             if tokens is None or getattr(tokens, "shape", ())[:1] == (0,):
                 yield Document(id, [], metadata)
                 continue
@@ -54,8 +53,6 @@ def read_documents(path: Path, columns: Columns) -> Iterator[Document]:
 
 
 def _npz(path: Path) -> Iterator[tuple[Record, Any]]:
-    from ..core.npz import Arrays
-
     with path.open("rb") as file:
         arrays = Arrays(file)
         ids = next((name for name in ("ids", "document_ids") if name in arrays), None)
@@ -70,9 +67,7 @@ def _npz(path: Path) -> Iterator[tuple[Record, Any]]:
 
 
 def _unpacked(ids: Any, tokens: Any, arrays: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Documents from a padded 3-D array, or from all their tokens in one and `offsets` or `lengths`."""
-    import numpy as np
-
+    """Documents from a padded 3-D array, or from a 2-D array of all tokens with `offsets` or `lengths`."""
     if ids.ndim != 1 or ids.dtype.kind not in "USiu":
         raise ValueError("its ids must be a list of strings or of whole numbers")
     lengths = arrays.get("lengths")
@@ -81,7 +76,7 @@ def _unpacked(ids: Any, tokens: Any, arrays: Mapping[str, Any]) -> Iterator[tupl
             raise ValueError(f"it has {len(ids):,} ids, but vectors for {len(tokens):,} documents")
         sets = list(tokens)
         if lengths is not None:
-            if not _counts(lengths, len(ids)) or (lengths > tokens.shape[1]).any():
+            if not _are_lengths(lengths, len(ids)) or (lengths > tokens.shape[1]).any():
                 raise ValueError(f"'lengths' must give each id a count from 0 to {tokens.shape[1]:,}")
             sets = [each[:length] for each, length in zip(sets, lengths, strict=True)]
     else:
@@ -90,7 +85,7 @@ def _unpacked(ids: Any, tokens: Any, arrays: Mapping[str, Any]) -> Iterator[tupl
         if (
             tokens.ndim != 2
             or lengths is None
-            or not _counts(lengths, len(ids))
+            or not _are_lengths(lengths, len(ids))
             or lengths.sum() != len(tokens)
         ):
             raise ValueError(
@@ -103,7 +98,7 @@ def _unpacked(ids: Any, tokens: Any, arrays: Mapping[str, Any]) -> Iterator[tupl
     )
 
 
-def _counts(lengths: Any, count: int) -> bool:
+def _are_lengths(lengths: Any, count: int) -> bool:
     return (
         lengths is not None and lengths.shape == (count,) and lengths.dtype.kind in "iu" and all(lengths >= 0)
     )

@@ -1,4 +1,4 @@
-"""The routes."""
+"""The HTTP routes of the API and of the search page."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -9,12 +9,12 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from .. import __version__
 from ..retriever import Retriever
-from . import errors, schemas
-from .admission import Admission, checkpoint
+from . import error_handlers, schemas
+from .admission import Admission, cancellation_check
 from .guard import Guard, check_key
 from .metrics import Metrics
 from .service import Service
-from .wire import listing, reply
+from .wire import list_reply, reply
 
 _STATIC = Path(__file__).with_name("static")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -38,7 +38,7 @@ def create_app(
     metrics = Metrics()
     app.add_middleware(Guard, api_key=api_key)
     app.add_middleware(metrics.middleware)
-    errors.install(app, service.places)
+    error_handlers.install(app, service.redactions)
     _add_api(app, service, admission, metrics)
     _add_page(app)
     if api_key:  # FastAPI keeps the document that it returns
@@ -50,10 +50,10 @@ def create_app(
 def _add_api(app: FastAPI, service: Service, admission: Admission, metrics: Metrics) -> None:
     read = admission.run
 
-    async def write(verb: Callable[..., Any], *arguments: Any) -> Response:
+    async def write(function: Callable[..., Any], *arguments: Any) -> Response:
         if service.read_only:
             raise HTTPException(403, "this server is read-only: start it without --read-only to write")
-        return reply(await admission.run(verb, *arguments))
+        return reply(await admission.run(function, *arguments))
 
     @app.post("/search", response_model=schemas.Hits)
     async def search(request: schemas.Search) -> Response:
@@ -65,12 +65,12 @@ def _add_api(app: FastAPI, service: Service, admission: Admission, metrics: Metr
     @app.post("/search/batch", response_model=schemas.Results)
     async def search_batch(request: schemas.Batch) -> Response:
         """Search for each query, in order."""
-        return await read(listing, "results", service.search_many(request, checkpoint()))
+        return await read(list_reply, "results", service.search_many(request, cancellation_check()))
 
     @app.post("/documents", response_model=schemas.Added)
     async def add(request: schemas.Addition) -> Response:
         """Add or replace documents. They are durable once the reply comes."""
-        return await write(service.add, request.documents, checkpoint())
+        return await write(service.add, request.documents, cancellation_check())
 
     @app.get("/documents", response_model=schemas.StoredDocument)
     async def get(id: str, vectors: bool = False) -> Response:
@@ -110,7 +110,7 @@ def _add_api(app: FastAPI, service: Service, admission: Admission, metrics: Metr
 
 
 def _add_page(app: FastAPI) -> None:
-    # Read now, so that no request ever leads to a file.
+    # Read at start-up, so that no request can make the server open a file.
     files = {
         path.name: (path.read_bytes(), _TYPES[path.suffix])
         for path in _STATIC.iterdir()

@@ -9,11 +9,11 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from .wire import MAX_BODY, refusal
+from .wire import MAX_BODY, error_reply
 
 KEY_VARIABLE = "LATEFOLD_API_KEY"
 
-_OPEN = re.compile(r"/(health|static/[\w.]+)?")  # they tell nothing about the index
+_PUBLIC = re.compile(r"/(health|static/[\w.]+)?")  # these need no key, as they reveal nothing of the index
 _TOO_LARGE = f"the body is past the limit of {MAX_BODY >> 20} MiB: send it in parts"
 _HEADERS = [
     (
@@ -43,7 +43,7 @@ class Guard:
             return await self._app(scope, receive, send)
         size = 0
 
-        async def counted() -> Message:  # a chunked body states no length
+        async def counting_receive() -> Message:  # a chunked body states no length
             nonlocal size
             message = await receive()
             size += len(message.get("body", b""))
@@ -51,15 +51,15 @@ class Guard:
                 raise HTTPException(413, _TOO_LARGE)
             return message
 
-        async def marked(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 message["headers"] = [*message["headers"], *_HEADERS]
             await send(message)
 
-        fault = self._fault(scope["method"], scope["path"], Headers(scope=scope))
-        await (refusal(*fault) if fault else self._app)(scope, counted, marked)
+        error = self._check(scope["method"], scope["path"], Headers(scope=scope))
+        await (error_reply(*error) if error else self._app)(scope, counting_receive, send_with_headers)
 
-    def _fault(self, method: str, path: str, headers: Headers) -> tuple[int, str] | None:
+    def _check(self, method: str, path: str, headers: Headers) -> tuple[int, str] | None:
         host, origin = headers.get("host", "").lower(), headers.get("origin")
         # A site can point its own name at 127.0.0.1, and so become the same origin. It cannot know a key.
         if self._key is None and not _is_loopback(host):
@@ -68,7 +68,7 @@ class Guard:
         foreign = headers.get("sec-fetch-site") in ("cross-site", "same-site") and path != "/"
         if foreign or origin not in (None, f"http://{host}", f"https://{host}"):
             return 403, "pages of other origins may not call this server: call it from your back end"
-        if self._key is not None and not _OPEN.fullmatch(path):
+        if self._key is not None and not _PUBLIC.fullmatch(path):
             scheme, _, given = headers.get("authorization", "").partition(" ")
             if scheme.lower() != "bearer" or not hmac.compare_digest(given.encode(), self._key.encode()):
                 return 401, "the API key is missing or wrong: send the header 'Authorization: Bearer KEY'"

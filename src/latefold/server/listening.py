@@ -1,4 +1,4 @@
-"""The socket, and uvicorn on it."""
+"""Open the listening socket, and run uvicorn on it."""
 
 import asyncio
 import ipaddress
@@ -14,13 +14,13 @@ from .guard import KEY_VARIABLE, check_key
 GRACE = 5  # seconds; Docker kills after 10
 MAX_CONNECTIONS = 2048
 _MAX_HEAD = 1 << 20
-_FULL = (
+_BUSY = (
     b"HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\ncontent-length: 0\r\nconnection: close\r\n\r\n"
 )
 
 
 def listen(host: str, port: int, api_key: str | None) -> socket.socket:
-    """A listening socket. Only a loopback address does without a key."""
+    """A listening socket. Any address but a loopback one needs an API key."""
     check_key(api_key)
     if not 0 <= port <= 65_535:
         raise ValueError(f"the port is {port}, but ports run from 0 to 65535")
@@ -43,14 +43,14 @@ def url(listener: socket.socket) -> str:
 class _Connection(HttpToolsProtocol):
     """Hangs up on a client that does not finish its headers or read its reply, which uvicorn does not."""
 
-    _idle = False  # whether the client was keeping us waiting at the last look, and has not moved since
+    _idle = False  # the server was waiting for the client at the last check, and has been since
     _head: int | None = None  # the bytes received since a request began, until its headers end
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._look()
+        self._check_idle()
         if len(self.connections) > MAX_CONNECTIONS:  # uvicorn's own limit would refuse the earlier ones too
-            transport.write(_FULL)
+            transport.write(_BUSY)
             transport.close()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -76,11 +76,11 @@ class _Connection(HttpToolsProtocol):
         self._idle = False
         super().resume_writing()
 
-    def _look(self) -> None:
+    def _check_idle(self) -> None:
         if self._idle:
             return self.transport.abort()
         self._idle = self.cycle is None or self.cycle.response_complete or self.flow.write_paused
-        self._timer: asyncio.TimerHandle = self.loop.call_later(admission.PATIENCE, self._look)
+        self._timer: asyncio.TimerHandle = self.loop.call_later(admission.IDLE_TIMEOUT, self._check_idle)
 
 
 def server(app: ASGIApp) -> uvicorn.Server:

@@ -26,16 +26,16 @@ class Metrics:
         async def measured(scope: Scope, receive: Receive, send: Send) -> None:
             start, status = time.perf_counter(), 500
 
-            async def noted(message: Message) -> None:
+            async def send_noting_status(message: Message) -> None:
                 nonlocal status
                 status = message.get("status", status)
                 await send(message)
 
             try:
-                await app(scope, receive, noted)
+                await app(scope, receive, send_noting_status)
             finally:
                 if scope["type"] == "http":
-                    route = getattr(scope.get("route"), "name", None) or "other"  # never a client's own words
+                    route = getattr(scope.get("route"), "name", None) or "other"  # a path could be anything
                     self._requests.labels(route, status).inc()
                     self._seconds.labels(route).observe(time.perf_counter() - start)
 

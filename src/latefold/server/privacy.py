@@ -1,4 +1,4 @@
-"""What clients are not told: where the index, its model and its sources lie on the server."""
+"""Keep from clients the server's paths: those of the index, its model and the source files."""
 
 import os
 from typing import Any
@@ -11,9 +11,9 @@ def is_path(value: object) -> bool:
     return isinstance(value, str) and os.path.isabs(value)
 
 
-def name(place: str) -> str:
+def name(path: str) -> str:
     """A path's last part. Anything else, such as a model's name on the Hub, stays whole."""
-    return os.path.basename(place) if is_path(place) else place
+    return os.path.basename(path) if is_path(path) else path
 
 
 def metadata(id: str, fields: Metadata) -> Metadata:
@@ -35,7 +35,7 @@ def restored(id: str, given: Metadata, stored: Metadata) -> Metadata:
     return given
 
 
-def checked(where: dict[str, Any] | None) -> dict[str, Any] | None:
+def check_filter(where: dict[str, Any] | None) -> dict[str, Any] | None:
     """A client's filter, unless it tests `source` against a range of paths, which could spell one out."""
     pending = [] if where is None else [filters.parse(where)]
     while pending:
@@ -49,9 +49,9 @@ def checked(where: dict[str, Any] | None) -> dict[str, Any] | None:
     return where
 
 
-def message(error: object, places: dict[str, str]) -> str:
-    """An error's text, with its stand-in for each place."""
+def redact(error: object, redactions: dict[str, str]) -> str:
+    """An error's text, with each private path replaced as `redactions` says."""
     text = str(error)
-    for place in sorted(places, key=len, reverse=True):  # one may lie inside another
-        text = text.replace(place, places[place])
+    for path in sorted(redactions, key=len, reverse=True):  # one may lie inside another
+        text = text.replace(path, redactions[path])
     return text

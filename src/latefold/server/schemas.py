@@ -32,9 +32,8 @@ class Packed(_Strict):
 
     def array(self) -> np.ndarray:
         try:
-            return np.frombuffer(bytearray(base64.b64decode(self.base64, validate=True)), "<f4").reshape(
-                -1, self.dim
-            )
+            data = bytearray(base64.b64decode(self.base64, validate=True))
+            return np.frombuffer(data, "<f4").reshape(-1, self.dim)
         except ValueError:
             raise ValueError(f"is not the base64 of float32 rows of width {self.dim}") from None
 
@@ -43,7 +42,7 @@ def _form(value: Any) -> str:
     return "as text" if isinstance(value, str) else "as base64" if isinstance(value, dict) else "as lists"
 
 
-def _short(query: Any) -> Any:
+def _check_length(query: Any) -> Any:
     if not isinstance(query, str) and len(query) > MAX_QUERY_VECTORS:
         raise ValueError(f"has {len(query):,} vectors, past the limit of {MAX_QUERY_VECTORS:,}")
     return query
@@ -59,7 +58,7 @@ _Vectors = Annotated[
         _form, custom_error_type="vectors", custom_error_message="Input should be lists, or {base64, dim}"
     ),
 ]
-_Query = Annotated[_Text | _Lists | _Base64, Discriminator(_form), AfterValidator(_short)]
+_Query = Annotated[_Text | _Lists | _Base64, Discriminator(_form), AfterValidator(_check_length)]
 _Ids = Annotated[list[str], Field(max_length=MAX_IDS, fail_fast=True)]
 _Where = Annotated[dict[str, Any] | None, Field(description="A metadata filter")]
 
@@ -77,7 +76,7 @@ class Search(Options):
     explain: bool = Field(False, description=f"Say what earned each score. Needs text; k <= {MAX_EXPLAINED}")
 
     @model_validator(mode="after")
-    def _explicable(self) -> Self:
+    def _check_explain(self) -> Self:
         if self.explain and not (isinstance(self.query, str) and self.k <= MAX_EXPLAINED):
             raise ValueError(f"explain needs a text query, and a k of at most {MAX_EXPLAINED}")
         return self
@@ -101,7 +100,7 @@ class NewDocument(_Strict):
     id: str
     text: str | None = None
     vectors: _Vectors | None = None
-    passages: list[Cut] | None = Field(None, description="How to cut `vectors` and `text`; by default, not")
+    passages: list[Cut] | None = Field(None, description="Splits `vectors` and `text` (default: one passage)")
     metadata: dict[str, Any] | None = None
 
 

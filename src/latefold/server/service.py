@@ -1,4 +1,4 @@
-"""The server's verbs on a retriever. They block, and know nothing of HTTP."""
+"""The server's operations on a retriever. They block, and know nothing of HTTP."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +13,7 @@ from ..core.tokens import token_sets
 from ..models import DEFAULT_MODEL
 from ..retriever import Retriever
 from ..stores import place
-from . import documents, privacy, schemas
+from . import document_json, privacy, schemas
 
 Json = dict[str, Any]
 
@@ -24,13 +24,13 @@ _SLICE_QUERIES, _SLICE_HITS = 32, 4000
 
 
 class Service:
-    """The model is the index's own, and changes only when another index takes its place."""
+    """Serves one index with that index's model, which changes only if the index is replaced."""
 
     def __init__(self, retriever: Retriever, *, text: bool | None, read_only: bool) -> None:
         self._retriever, self._index, self.read_only = retriever, retriever.index, read_only
         self._text = text
         location = self._index.info()["location"] or ""
-        self.places = {each: "the index" for each in (location, place(location)) if "/" in each}
+        self.redactions = {each: "the index" for each in (location, place(location)) if "/" in each}
         if self._model() or text:
             retriever.load_model()
         if dim := self._index.dim:
@@ -44,7 +44,7 @@ class Service:
         if name is None and self._text and not len(self._index):
             name = DEFAULT_MODEL
         for each in filter(None, [name, (self._index.model or {}).get("name")]):
-            self.places[each] = privacy.name(each)
+            self.redactions[each] = privacy.name(each)
         return name
 
     def ping(self) -> object:
@@ -97,18 +97,17 @@ class Service:
                 yield {"hits": _rows(hits)}
 
     def add(self, given: list[schemas.NewDocument], check: Callable[..., None]) -> Json:
-        """`check` is called between the model's batches, and raises to give the addition up."""
+        """`check` is called between the model's batches, and raises to cancel the addition."""
         for each in given:
             if each.text is None and each.vectors is None:
                 raise ValueError(f"document {each.id!r} has neither text nor vectors: give one of them")
             if each.passages is not None and each.vectors is None:
                 raise ValueError(f"document {each.id!r} has passages but no vectors: give both, or only text")
-        for each, stored in zip(
-            given, self._index.get_many([x.id for x in given], vectors=False), strict=True
-        ):
+        held = self._index.get_many([each.id for each in given], vectors=False)
+        for each, stored in zip(given, held, strict=True):
             each.metadata = privacy.restored(each.id, each.metadata or {}, stored.metadata if stored else {})
         if not _is_text([each.vectors is None for each in given], "documents"):
-            return {"added": self._index.put(map(documents.from_json, given))}
+            return {"added": self._index.put(map(document_json.from_json, given))}
         if self._model() is None:
             raise ValueError(_NO_MODEL)
         notices: list[str] = []
@@ -119,17 +118,17 @@ class Service:
             progress=check,
             notify=notices.append,
         )
-        return {"added": added} | ({"notice": privacy.message(notices[0], self.places)} if notices else {})
+        return {"added": added} | ({"notice": privacy.redact(notices[0], self.redactions)} if notices else {})
 
     def get(self, id: str, vectors: bool) -> Json | None:
         document = self._index.get(id, vectors=vectors)
-        return None if document is None else documents.to_json(document, vectors)
+        return None if document is None else document_json.to_json(document, vectors)
 
     def thumbnail(self, id: str) -> bytes | None:
         return self._retriever.thumbnail(id)
 
     def delete(self, request: schemas.Deletion) -> Json:
-        return {"deleted": self._index.delete(request.ids, where=privacy.checked(request.where))}
+        return {"deleted": self._index.delete(request.ids, where=privacy.check_filter(request.where))}
 
     def _explain(self, query: str, hits: list[Hit], rows: list[Json]) -> None:
         alignments, heatmaps = self._retriever.explain(query, hits), self._retriever.heatmaps(query, hits)
@@ -138,8 +137,8 @@ class Service:
             row["heatmap"] = None if heatmap is None else heatmap.astype(float).round(3).tolist()
 
     def _searcher(self, queries: Sequence[Any], request: schemas.Options) -> tuple[Any, Json]:
-        """What to search, and how. None for a text query of an index that still awaits its model."""
-        where = privacy.checked(request.where)
+        """The retriever or the index, and its search options. None if the index has no model for text yet."""
+        where = privacy.check_filter(request.where)
         options = {"k": request.k, "recall": request.recall, "where": where, "subset": request.subset}
         if _is_text([isinstance(query, str) for query in queries], "queries"):
             if self._model() is None:

@@ -1,4 +1,4 @@
-"""JSON in and out."""
+"""Parse requests' JSON, and write replies'."""
 
 import json
 from collections.abc import Iterable
@@ -62,12 +62,12 @@ def reply(content: Any, headers: dict[str, str] | None = None) -> Response:
     return Reply([encode(content)], headers)
 
 
-def listing(key: str, items: Iterable[Any]) -> Response:
+def list_reply(key: str, items: Iterable[Any]) -> Response:
     """`{key: [items]}`, with only one item in memory at a time."""
     pieces = (b"," * (position > 0) + encode(item) for position, item in enumerate(items))
     return Reply(chain([b"{%s:[" % encode(key)], pieces, [b"]}"]))
 
 
-def refusal(status: int, message: str) -> Response:
+def error_reply(status: int, message: str) -> Response:
     headers = {"www-authenticate": "Bearer"} if status == 401 else None
     return Response(encode({"detail": message}), status, headers, "application/json")

@@ -1,4 +1,4 @@
-"""A document as JSON, and back again with the same passages."""
+"""Convert a document to JSON and back, keeping its passages."""
 
 import base64
 import struct
@@ -27,7 +27,7 @@ def to_json(document: Document, vectors: bool) -> dict[str, Any]:
 
 
 def from_json(given: schemas.NewDocument) -> Document:
-    """For a document that has vectors."""
+    """The document that a client has sent with its vectors."""
     vectors: Any = given.vectors
     if given.passages is None:
         return Document(given.id, [Passage(vectors, given.text)], given.metadata or {})
@@ -54,7 +54,7 @@ def _attachment(id: str, passage: schemas.Cut) -> bytes:
 
 
 def _check_preview(document: Document) -> None:
-    """A broken one would fail every search that explains this hit."""
+    """Refuse a broken page preview, which would fail every search that explains this hit."""
     try:
         preview = Preview.of(document)
         sound = preview is None or preview.grid.max() < len(document.passages[0].vectors)
