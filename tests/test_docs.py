@@ -1,16 +1,21 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+import shlex
 import tomllib
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
 import page_models
 import pytest
+from packaging.requirements import Requirement
 from pdfs import write_pdf
 
+from latefold.core.extras import require
+
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 ELSEWHERE = {"own-index.md", "evaluation.md"}  # their own tests run them, and check what they print
 
 
@@ -55,3 +60,22 @@ def test_every_extra_that_an_error_names_exists():
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     sources = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("src/**/*.py"))
     assert set(re.findall(r', extra="(\w+)"\)', sources)) <= set(extras["optional-dependencies"])
+
+
+@pytest.mark.parametrize(
+    ("extra", "packages"),
+    [("gpu", ["torch", "triton"]), ("text", ["sentence-transformers"]), ("ray", ["ray"])],
+)
+def test_a_missing_extra_names_its_own_packages_and_never_latefold(extra, packages):
+    with pytest.raises(ImportError, match=f"needs not_installed, which comes with the '{extra}'") as caught:
+        require("not_installed", extra=extra)
+    pip, install, *arguments = shlex.split(str(caught.value).partition(": run ")[2])
+    wanted = list(map(Requirement, arguments))
+    assert (pip, install) == ("pip", "install") and [each.name for each in wanted] == packages
+    assert all(each.specifier and "extra" not in str(each.marker) for each in wanted)
+
+
+def test_a_clone_that_is_not_installed_names_its_folder(monkeypatch):
+    monkeypatch.setattr(metadata.Distribution, "discover", lambda **_: iter(()))
+    with pytest.raises(ImportError, match=re.escape('run pip install ".[text]" in latefold')):
+        require("not_installed", extra="text")
