@@ -13,11 +13,11 @@ class Spliced(Sequence):
     def __init__(self, sources: Sequence[Collection], count: int) -> None:
         rng = np.random.default_rng(0)
         sizes = np.array([len(source.tokens) - 30 for source in sources])
-        homes = rng.choice(len(sources), (count, 3), p=sizes / sizes.sum())
-        starts = rng.integers(sizes[homes])
+        origins = rng.choice(len(sources), (count, 3), p=sizes / sizes.sum())
+        starts = rng.integers(sizes[origins])
         self._tokens = [source.tokens for source in sources]
         self._spans = np.stack(
-            [homes, starts, starts + rng.integers(10, 31, (count, 3))], axis=2, dtype=np.int32
+            [origins, starts, starts + rng.integers(10, 31, (count, 3))], axis=2, dtype=np.int32
         )
 
     def __len__(self) -> int:
@@ -25,4 +25,4 @@ class Spliced(Sequence):
 
     def __getitem__(self, number: int) -> np.ndarray:
         spans = self._spans[number].tolist()
-        return np.concatenate([self._tokens[home][start:stop] for home, start, stop in spans])
+        return np.concatenate([self._tokens[origin][start:stop] for origin, start, stop in spans])

@@ -35,7 +35,7 @@ def search(index: Index, **options: object) -> str:
 def one_at_a_time(index: Index, size: int) -> Iterator[tuple[str, str]]:
     pairs = zip(map(str, range(size)), documents(), strict=False)
     yield (
-        "One add, upkeep included",
+        "One add, maintenance included",
         f"{once(lambda: [index.add([i], [d]) for i, d in pairs]) / size * 1e3:.2f} ms",
     )
     yield "A search afterwards", search(index)

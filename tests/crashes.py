@@ -27,20 +27,20 @@ DIM = 16
 
 
 def tokens(id, version):
-    """Later versions lie in another cone, which makes the index refit."""
+    """Later versions lie in another cone, which makes the index retrain."""
     rng = np.random.default_rng([int(id), version])
     return rng.standard_normal((1 + int(id) % 5, DIM)) + 12 * np.eye(DIM)[version // 6]
 
 
 def script():
-    """Steps that add, replace, delete, merge, compact and refit, and the contents after each."""
+    """Steps that add, replace, delete, merge, compact and retrain, and the contents after each."""
     rng, steps, states = np.random.default_rng(0), [], [{}]
     for version in range(14):
         ids = list(map(str, rng.choice(150, 40 if version % 3 else 9, replace=False)))
-        verb = "optimize" if version == 10 else "delete" if version % 4 == 3 else "add"
-        steps.append((verb, ids, version))
-        after = {id: held for id, held in states[-1].items() if verb != "delete" or id not in ids}
-        states.append(after | dict.fromkeys(ids if verb == "add" else [], version))
+        method = "optimize" if version == 10 else "delete" if version % 4 == 3 else "add"
+        steps.append((method, ids, version))
+        after = {id: held for id, held in states[-1].items() if method != "delete" or id not in ids}
+        states.append(after | dict.fromkeys(ids if method == "add" else [], version))
     return steps, states
 
 
@@ -48,10 +48,10 @@ STEPS, STATES = script()
 VECTORS = {(id, version): tokens(id, version) for _, ids, version in STEPS for id in ids}
 
 
-def perform(index, verb, ids, version):
-    if verb == "add":
+def perform(index, method, ids, version):
+    if method == "add":
         index.add(ids, [VECTORS[id, version] for id in ids], metadata=[{"version": version}] * len(ids))
-    elif verb == "delete":
+    elif method == "delete":
         index.delete(ids)
     else:
         index.optimize()
@@ -67,7 +67,7 @@ def contents(index):
 
 
 def at_line(number, act):
-    """Call `act` once `number` lines of the store's verbs have run. Returns the counter of those lines."""
+    """Call `act` once `number` lines of the store's write path have run. Returns the line counter."""
     lines, files = (
         count(),
         ("store.py", "transaction.py", "storage.py", "write_lock.py", "catalog.py", "maintenance.py"),

@@ -60,16 +60,18 @@ def paper_encoding(config, vectors, query=False):
     """MUVERA: SimHash buckets of sums or means, filled from the nearest bucket, then projected."""
     tokens, blocks = _tokens(vectors), []
     for repetition, planes in enumerate(config.planes):
-        homes = (tokens @ planes.T > 0) @ (1 << np.arange(len(planes)))
+        assignments = (tokens @ planes.T > 0) @ (1 << np.arange(len(planes)))
         values = tokens if config.projection is None else tokens @ config.projection[repetition].T
         for bucket in range(1 << len(planes)):
-            inside = values[homes == bucket]
+            inside = values[assignments == bucket]
             if query or not (len(inside) or config.fill):
                 blocks.append(inside.sum(axis=0))
             elif len(inside):
                 blocks.append(inside.mean(axis=0))
             else:
-                blocks.append(values[np.argmin([int(home ^ bucket).bit_count() for home in homes])])
+                blocks.append(
+                    values[np.argmin([int(assigned ^ bucket).bit_count() for assigned in assignments])]
+                )
     encoding = np.concatenate(blocks)
     if config.final_size:
         targets, negated = np.divmod(config.sketch, 2)
@@ -85,13 +87,15 @@ def improved_encoding(config, vectors, query=False):
         tokens = tokens - (damped if query else config.center)
     for planes, projection in zip(config.planes, config.projection, strict=True):
         along = np.stack([tokens @ planes.T, -tokens @ planes.T], axis=2).reshape(len(tokens), -1)
-        homes, values = along.argmax(axis=1), tokens @ projection.T
+        assignments, values = along.argmax(axis=1), tokens @ projection.T
         for bucket in range(along.shape[1]):
-            total = values[homes == bucket].sum(axis=0)
+            total = values[assignments == bucket].sum(axis=0)
             if query:
                 blocks.append(total)
             else:
-                blocks.append(unit(total) if bucket in homes else unit(values[along[:, bucket].argmax()]) / 2)
+                blocks.append(
+                    unit(total) if bucket in assignments else unit(values[along[:, bucket].argmax()]) / 2
+                )
     return np.concatenate(blocks)
 
 

@@ -193,7 +193,7 @@ def test_any_float_type_ranks_like_float32(kind):
     assert other.search(convert(sets[0])) == plain.search(sets[0])
 
 
-DIES_IN_A_REFIT = """
+DIES_WHILE_RETRAINING = """
 import os, sys, numpy, latefold
 from latefold.stores.local.transaction import Transaction
 index, sets = latefold.Index(sys.argv[1]), numpy.load(sys.argv[2])
@@ -204,9 +204,9 @@ index.optimize()
 """
 
 
-def test_dying_in_a_refit_loses_nothing(tmp_path):
+def test_dying_while_retraining_loses_nothing(tmp_path):
     np.save(tmp_path / "sets.npy", SETS)
-    arguments = [sys.executable, "-c", DIES_IN_A_REFIT, tmp_path / "index", tmp_path / "sets.npy"]
+    arguments = [sys.executable, "-c", DIES_WHILE_RETRAINING, tmp_path / "index", tmp_path / "sets.npy"]
     assert subprocess.run(arguments).returncode == 9
     left = set(os.listdir(tmp_path / "index"))
     with Index(tmp_path / "index") as index:

@@ -39,23 +39,23 @@ def check(monkeypatch):
     return check
 
 
-def parts(index):
+def partitions(index):
     return len(
-        {part for live in index.store.snapshot.segments for part in live.segment.partitions[live.alive]}
+        {number for live in index.store.snapshot.segments for number in live.segment.partitions[live.alive]}
     )
 
 
-def test_a_second_cone_gets_a_part_of_its_own(check, tmp_path):
+def test_a_second_cone_gets_a_partition_of_its_own(check, tmp_path):
     with Index(tmp_path) as index:
         add(index, "old")
         add(index, "new")
     with Index(tmp_path) as index:
         check(index, "old")
         check(index, "new")
-        assert parts(index) == 2
+        assert partitions(index) == 2
         index.delete(oracle.names(COUNT, "old"))
         check(index, "new")
-        assert parts(index) == 1
+        assert partitions(index) == 1
 
 
 def test_queries_from_another_cone_than_the_documents(check):
@@ -73,7 +73,7 @@ def test_a_second_cone_after_the_first_is_deleted(check):
 
 
 @pytest.mark.parametrize("arrived", [11, 30, 100, 180])
-def test_a_cone_too_small_for_a_refit_is_still_found(check, arrived):
+def test_a_cone_too_small_for_retraining_is_still_found(check, arrived):
     index = Index()
     add(index, "old")
     add(index, "new", stop=arrived)
@@ -90,7 +90,7 @@ def test_one_add_at_a_time(check):
                 check(index, age, most=1200)
     check(index, "old")
     check(index, "new")
-    assert parts(index) == 2 and len(index.store.snapshot.segments) < 30
+    assert partitions(index) == 2 and len(index.store.snapshot.segments) < 30
 
 
 @pytest.mark.parametrize("bits", [8, 4, 1])

@@ -18,7 +18,7 @@ KINDS = {
     "2-bit": (2, "rabitq"),
     "16-bit": (16, "float"),
     "32-bit-given": (32, "rabitq"),
-    "lancedb": (8, None),  # its rows, state and fit are those of every database
+    "lancedb": (8, None),  # its rows, settings and trained state are those of every database
 }
 
 

@@ -220,10 +220,10 @@ def test_bad_input_gets_the_cpu_paths_message(bad, cramped):
     good = np.ones((200, 8))
     sets = [good, good, bad] if isinstance(bad, str) else tensors([good, good, bad])
 
-    def search(verb, given, device):
+    def search(method, given, device):
         with Index(device=device) as index:
             index.add(["a"], [good])
-            getattr(index, verb)(given)
+            getattr(index, method)(given)
 
     for call in (
         lambda device: maxsim(good, sets, device=device),
@@ -263,7 +263,7 @@ def test_search_reaches_its_recall_without_scoring_everything(encoding, monkeypa
         assert sum(scored) == 30 * 400
 
 
-def test_search_is_the_cpu_paths_through_parts_passages_filters_and_deletes(tmp_path):
+def test_search_is_the_cpu_paths_through_partitions_passages_filters_and_deletes(tmp_path):
     sets = oracle.cone(topical(0, 900), 0) + oracle.cone(topical(1, 900), 1)
     documents = [
         Document(

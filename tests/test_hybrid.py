@@ -65,7 +65,7 @@ def matched(index, text):
 
 
 @pytest.mark.parametrize("folder", [False, True])
-def test_bm25_is_fts5s_through_upserts_deletes_merges_and_refits(tmp_path, folder):
+def test_bm25_is_fts5s_through_upserts_deletes_merges_and_retraining(tmp_path, folder):
     rng, held = np.random.default_rng(0), {}
     writer = Index(tmp_path if folder else None)
     reader = Index(tmp_path) if folder else writer

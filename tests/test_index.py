@@ -238,7 +238,7 @@ def test_bad_searches_are_named(options, message):
         index.search(**{"query": QUERIES[0]} | options)
 
 
-def test_a_given_encoder_is_never_refitted(tmp_path):
+def test_a_users_encoder_is_never_retrained(tmp_path):
     encoder = Encoder.muvera(32, repetitions=4, bits=3, block=8)
     with Index(tmp_path, encoder=encoder) as index:
         index.add(IDS[:100], DOCUMENTS[:100])
@@ -248,9 +248,9 @@ def test_a_given_encoder_is_never_refitted(tmp_path):
             index.refold(repetitions=2, buckets=8, block=4)
     with Index(tmp_path) as index:
         assert index.store.snapshot.trained.partitions
-        for part in index.store.snapshot.trained.partitions:
-            assert_array_equal(part.encoder.documents(QUERIES), encoder.documents(QUERIES))
-            assert_array_equal(part.encoder.queries(QUERIES), encoder.queries(QUERIES))
+        for partition in index.store.snapshot.trained.partitions:
+            assert_array_equal(partition.encoder.documents(QUERIES), encoder.documents(QUERIES))
+            assert_array_equal(partition.encoder.queries(QUERIES), encoder.queries(QUERIES))
     for options in ({"encoder": Encoder(32)}, {"token_bits": 4}, {"encoding": "float"}):
         with pytest.raises(ValueError, match="leave it out"):
             Index(tmp_path, **options)

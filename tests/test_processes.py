@@ -126,7 +126,7 @@ def test_a_fork_while_another_thread_is_in_add(tmp_path, where, monkeypatch):
         try:
             writer = forked(use_and_close, index, "child")
             assert succeeded(forked(lambda: (index.search(QUERY), index.close())))
-            assert "child" not in index  # it waits for its turn
+            assert "child" not in index  # it waits for the write lock
         finally:
             forked_off.set()
         assert adding.result() == 2 and succeeded(writer)

@@ -1,4 +1,4 @@
-"""The index: checks what it is given, once, and hands it to a store."""
+"""The vector API. It validates each input once, and hands it to a store."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -29,11 +29,11 @@ class Index:
 
     Adding folds each set into one encoding, and stores that beside its compressed tokens. Searching folds
     the query, shortlists by the encodings' dot product, and reranks the shortlist by MaxSim, only as deep as
-    `recall` needs. The index centres, refits and compacts itself, and is safe to share between threads.
+    `recall` needs. The index trains and compacts itself, and is safe to share between threads.
 
     `location` is a folder, a database's URL, or None for memory. `token_bits` (32, 16, 8, 4, 2 or 1; 8 by
     default), `encoding` ("rabitq" by default, "pq" or "float") and `encoder` are fixed when the index is
-    made; an encoder that is given is never refitted. `threads` serve `add` and `search_many`. With a
+    made; an encoder of your own is never retrained. `threads` serve `add` and `search_many`. With a
     torch `device`, such as "cuda", codes and tokens are kept there and searches run there.
     """
 
@@ -63,11 +63,11 @@ class Index:
         self._device = None if device is None else open_device(device)
         self._validate: Callable[..., Any] = device_validator(self._device) if self._device else token_sets
         options = Options(token_bits and int(token_bits), encoding, encoder, threads, create, self._device)
-        self._open: Store | None = open_store(location, options)
+        self._store: Store | None = open_store(location, options)
 
     @property
     def store(self) -> Store:
-        if (store := self._open) is None:  # read once, since another thread may close it
+        if (store := self._store) is None:  # read once, since another thread may close it
             raise ValueError(CLOSED)
         return store
 
@@ -115,8 +115,8 @@ class Index:
 
     def get_many(self, ids: Iterable[str], *, vectors: bool = True) -> Iterator[Document | None]:
         """`get` for each id, in order. Several are read at once, which saves round trips to a database."""
-        some = batched(id_list(ids, "ids"), 8 if vectors else LOOKUP)  # a long document's tokens are large
-        return (document for run in some for document in self.store.get(run, vectors))
+        groups = batched(id_list(ids, "ids"), 8 if vectors else LOOKUP)  # a long document's tokens are large
+        return (document for group in groups for document in self.store.get(group, vectors))
 
     def ids(self, *, where: Where = None) -> list[str]:
         return self.store.ids(_filter(where))
@@ -160,7 +160,7 @@ class Index:
         return self.store.search(checked, search) if len(checked) else []
 
     def explain(self, query: Any, id: str, *, passage: int | None = None) -> list[Match]:
-        """Each query token's best token in a document's best passage, or the given one, and its share."""
+        """For each query token, its best match in the document's best passage, or in `passage`."""
         (tokens,) = self._queries(token_sets, [query], [None]).arrays
         if passage is not None:
             if (stored := self.store.tokens(check_id(id), check_count("passage", passage, least=0))) is None:
@@ -189,7 +189,7 @@ class Index:
         return listed
 
     def optimize(self) -> None:
-        """Compact and refit now. Never needed for correctness."""
+        """Compact and retrain now. Never needed for correctness."""
         self.store.optimize(None)
 
     def refold(self, *, repetitions: int, buckets: int, block: int) -> None:
@@ -217,7 +217,7 @@ class Index:
         return deepcopy(self.store.model)
 
     def bind_model(self, model: dict[str, Any]) -> dict[str, Any]:
-        """Note which model made the vectors, unless one is noted already. Returns the one that is."""
+        """Record which model made the vectors, unless the index has a record. Returns the stored one."""
         try:
             model = plain(model)
         except ValueError as error:
@@ -233,9 +233,9 @@ class Index:
         )
 
     def close(self) -> None:
-        if (store := self._open) is not None:
+        if (store := self._store) is not None:
             store.close()
-        self._open = None
+        self._store = None
 
     def __len__(self) -> int:
         return self.store.count()

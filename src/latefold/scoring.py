@@ -37,9 +37,8 @@ def maxsim(query: Any, documents: Iterable[Any], *, threads: int | None = None, 
     packed, scores = pack_floats(tokens), np.empty(len(checked), np.float32)
 
     def score(some: slice) -> None:
-        sets.maxsim(
-            packed, checked.addresses[some], checked.lengths[some], checked.dim, MAX_VALUE, scores[some]
-        )
+        addresses, lengths = checked.addresses[some], checked.lengths[some]
+        sets.maxsim(packed, addresses, lengths, checked.dim, MAX_VALUE, scores[some])
 
     parallel_for(score, len(checked), threads, grain=64)
     if np.isnan(scores).any():  # bad input, or padding between tokens

@@ -1,1 +1,1 @@
-"""Bits for tokens and for encodings."""
+"""Quantisers for tokens and for encodings, and the stored form of an encoder."""

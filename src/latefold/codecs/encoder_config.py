@@ -55,7 +55,7 @@ def check_size(dim: int, repetitions: int, buckets: int, block: int) -> None:
 
 @dataclass(frozen=True, eq=False)
 class EncoderConfig:
-    """The partition, pooling, fill and projection. `kernels.fold.Plan` says what each array does."""
+    """How tokens are bucketed, pooled and projected. `kernels.fold.Plan` says what each array does."""
 
     planes: np.ndarray  # (repetitions, directions, dim)
     projection: np.ndarray | None = None  # (repetitions, block, dim)
@@ -101,10 +101,10 @@ class EncoderConfig:
         self._expect("sketch", (wide,), below=2 * (self.final_size or 0))
 
     def _expect(self, name: str, shape: tuple[int, ...], below: int | None = None) -> None:
-        """Keep a private, read-only copy of an array, if it is fit for the kernels."""
-        if (given := getattr(self, name)) is None:
+        """Keep a private, read-only copy of an array, after checking its shape and range."""
+        if (value := getattr(self, name)) is None:
             return
-        array = np.asarray(given)
+        array = np.asarray(value)
         if array.shape != shape:
             raise ValueError(f"{name} has shape {array.shape}, but must have {shape}")
         if not (in_range(array) if below is None else ((array >= 0) & (array < below)).all()):

@@ -22,8 +22,10 @@ _LEVELS = {1: [0.798], 2: [0.453, 1.510], 4: [0.128, 0.388, 0.657, 0.942, 1.256,
 
 
 class TokenCodec:
-    """Immutable. Below 8 bits a token is a residual from a centroid, and centroids are only ever appended,
-    so a record is written once and no later fit changes what it decodes to.
+    """Compresses a token set into a record of bytes. Immutable.
+
+    Below 8 bits a token is a residual from a centroid. Centroids are only ever appended, so retraining
+    never changes what a record decodes to.
     """
 
     def __init__(self, dim: int, bits: int, centroids: np.ndarray | None = None) -> None:
@@ -47,7 +49,7 @@ class TokenCodec:
         return np.concatenate([[0], np.cumsum((sizes + 3) & -4)])
 
     def grown(self, sets: TokenSets, centers: np.ndarray) -> "TokenCodec":
-        """With more centroids, if these tokens are enough to double them; otherwise this codec."""
+        """A copy with more centroids, if these tokens are enough to double them; otherwise `self`."""
         wanted = min(MAX_CENTROIDS, int(sets.lengths.sum()) // _TOKENS_A_CENTROID)
         if not self.can_grow(int(sets.lengths.sum())):
             return self

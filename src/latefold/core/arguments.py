@@ -1,4 +1,4 @@
-"""The door for numbers that several public calls take."""
+"""Validation of the numbers that several public calls take."""
 
 from numbers import Integral, Real
 from typing import Any

@@ -1,4 +1,4 @@
-"""The door for documents: check them as they arrive, and group them into batches of bounded size."""
+"""Validate documents as they arrive, and group them into batches of bounded size."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -82,8 +82,8 @@ def batches(documents: Iterable[Document], dim: int | None) -> Iterator[Batch]:
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
     remaining = iter(items)
-    while run := list(islice(remaining, size)):
-        yield run
+    while group := list(islice(remaining, size)):
+        yield group
 
 
 def check_id(id: Any) -> str:

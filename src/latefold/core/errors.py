@@ -1,11 +1,11 @@
-"""The one error for stored bytes that make no sense."""
+"""The error for stored data that is corrupt."""
 
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
-# What reading nonsense can raise. JSON that nests too deeply gives the RecursionError.
+# What parsing corrupt data can raise. JSON that nests too deeply gives the RecursionError.
 SYMPTOMS = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
@@ -19,7 +19,7 @@ def damaged(place: object, reason: object) -> DamagedIndexError:
 
 @contextmanager
 def damage_in(place: object) -> Iterator[None]:
-    """Whatever goes wrong in making sense of a file or a row is damage to it."""
+    """Report an error in parsing this file or row as a `DamagedIndexError` that names it."""
     try:
         yield
     except DamagedIndexError:

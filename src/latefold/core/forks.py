@@ -1,4 +1,4 @@
-"""What makes it safe to fork while other threads use an index.
+"""Make it safe to fork while other threads use an index.
 
 Only the forking thread lives on in the child, so a lock that another one holds would never be released there.
 Our own locks are replaced in the child. Those inside SQLite and Numba cannot be, so the fork waits for them.
@@ -15,7 +15,7 @@ from numba.core.compiler_lock import global_compiler_lock
 
 
 class Lock:
-    """A re-entrant lock, which is free in a child if a thread that was left behind held it."""
+    """A re-entrant lock that is released in a forked child if another thread of the parent held it."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -50,7 +50,7 @@ _thread = _Thread()
 
 
 def postponed() -> AbstractContextManager[Any]:
-    """A fork waits for this block to end. Other threads do not, and it must not wait for a `Lock`."""
+    """Hold back any fork until this block ends. Other threads run on. Do not take a `Lock` inside it."""
     return _thread.gate
 
 

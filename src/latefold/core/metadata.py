@@ -1,4 +1,4 @@
-"""The door for metadata: a copy that JSON can hold, or an error that names the key."""
+"""Validation of metadata: make a copy that JSON can hold, or raise an error that names the key."""
 
 import math
 from collections.abc import Mapping

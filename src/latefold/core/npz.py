@@ -1,4 +1,4 @@
-"""NumPy's .npz, read without pickles. NumPy and zipfile report damage in a dozen ways; here it is one."""
+"""NumPy's .npz, read without pickles. NumPy and zipfile raise many errors; these are ValueErrors."""
 
 from collections.abc import Iterator, Mapping
 from typing import BinaryIO
@@ -7,7 +7,7 @@ import numpy as np
 
 
 class Arrays(Mapping[str, np.ndarray]):
-    """Each is read when it is asked for. A ValueError begins with `prefix`."""
+    """A file's arrays, each read on access. Every error message begins with `prefix`."""
 
     def __init__(self, file: BinaryIO, prefix: str = "") -> None:
         self._prefix = prefix

@@ -1,4 +1,4 @@
-"""The ragged type that holds token sets, and the one door that validates them."""
+"""The ragged type that holds token sets, and their validation."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _MAX_BITS = int(np.float32(MAX_VALUE).view(np.int32))
 
 @dataclass(slots=True)
 class TokenSets:
-    """Finite, C-ordered float32 (tokens, dim) arrays with no padding, and where kernels find them."""
+    """Finite, C-ordered float32 (tokens, dim) arrays with no padding, and their addresses for kernels."""
 
     arrays: list[np.ndarray]
     addresses: np.ndarray
@@ -65,7 +65,7 @@ def _label(kind: str, names: Sequence[object] | None, position: int) -> str:
 def check_shapes(
     sets: Iterable[Any], kind: str, dim: int | None, holder: str, names: Sequence[object] | None = None
 ) -> TokenSets:
-    """The door's first half: types and shapes."""
+    """The first half of `token_sets`: check types and shapes, and convert to float32."""
     arrays = []
     streamed = not hasattr(sets, "__getitem__")  # a generator may write its next set into the same array
     for position, vectors in enumerate(sets):
@@ -83,7 +83,7 @@ def check_shapes(
 
 
 def check_values(checked: TokenSets, kind: str, names: Sequence[object] | None = None) -> TokenSets:
-    """The door's second half, in place: values and padding."""
+    """The second half of `token_sets`: check values and drop padding, in place."""
     arrays = checked.arrays
     largest, padding = inspect(checked.addresses, checked.lengths, checked.dim).tolist()
     for position, array in enumerate(arrays):
@@ -127,14 +127,14 @@ def _array(vectors: Any) -> np.ndarray:
 
 def zip_columns(ids: Iterable[str], **columns: Iterable[Any] | None) -> Iterator[tuple[Any, ...]]:
     """Zip ids with columns lazily, refusing counts that differ. A column of None gives None throughout."""
-    given = {"ids": ids, **{name: column for name, column in columns.items() if column is not None}}
-    for name, column in given.items():
+    present = {"ids": ids, **{name: column for name, column in columns.items() if column is not None}}
+    for name, column in present.items():
         if isinstance(column, str | bytes | dict):
             raise ValueError(f"{name} is a single {type(column).__name__}: give a list, one for each id")
     end = object()
-    for count, values in enumerate(zip_longest(*given.values(), fillvalue=end)):
-        row = dict(zip(given, values, strict=True))
+    for count, values in enumerate(zip_longest(*present.values(), fillvalue=end)):
+        row = dict(zip(present, values, strict=True))
         if short := [name for name, value in row.items() if value is end]:
-            longer = next(name for name in given if name not in short)
+            longer = next(name for name in present if name not in short)
             raise ValueError(f"{short[0]} ended after {count}, but {longer} has more: counts must match")
         yield row["ids"], *map(row.get, columns)

@@ -127,7 +127,7 @@ class Encoder:
         return self.fold(self._checked(queries, "the query"), query=True, threads=threads)
 
     def fold(self, sets: TokenSets, *, query: bool = False, threads: int | None = None) -> np.ndarray:
-        """Encode sets that have been through the door already."""
+        """Encode sets that are validated already."""
         out = np.empty((len(sets), self.size), np.float32)
 
         def work(some: slice) -> None:

@@ -18,7 +18,7 @@ def open_device(name: Any) -> "Device":
 
 
 def device_validator(device: "Device") -> Callable[..., Any]:
-    """What takes the place of `tokens.token_sets`."""
+    """A validator like `core.tokens.token_sets`, which leaves tensors on their device."""
     from .ragged import DeviceSets
 
     return partial(DeviceSets, device)

@@ -30,7 +30,7 @@ def maxsim_kernel(
     QUERY_TILE: tl.constexpr,
     TOKEN_TILE: tl.constexpr,
 ) -> None:
-    """One program scores one query with one passage, SPAN numbers at a time. See `records.Records`.
+    """One program scores one query with one passage, SPAN numbers at a time. See `device_records.Records`.
 
     Bytes meet the query on tensor cores in float16, which holds them exactly; each query token is divided
     by its peak to fit, and sums are float32. Wider codes are multiplied in IEEE float32, never TF32.

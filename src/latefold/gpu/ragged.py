@@ -1,4 +1,4 @@
-"""The door for tensors: token sets are checked where they lie, and reach the device a chunk at a time."""
+"""Validation of tensors: token sets are checked on the device, which they reach a chunk at a time."""
 
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
@@ -81,7 +81,7 @@ class DeviceSets:
         return Ragged(tokens if lengths.sum() == len(tokens) else tokens[flags[0]], lengths)
 
     def _refuse(self, position: int) -> NoReturn:
-        """Only the faulty set goes to the host, whose door has the words for what is wrong with it."""
+        """Copy only the faulty set to the host, and raise the host validator's error for it."""
         before = [np.ones((1, self.dim), np.float32)] * position
         token_sets([*before, self._sets[position]], self._kind, **self._naming)
         raise AssertionError("the host accepts a set that the device refuses")

@@ -1,4 +1,4 @@
-"""Where an index is kept."""
+"""Where an index is kept: `local` for a folder or memory, and `remote` for a database."""
 
 import os
 import re
@@ -23,7 +23,7 @@ _LOCAL = Capabilities(backup=True, device=True, hybrid=True, tuning=True)
 
 
 def _url(location: object) -> Url | None:
-    """None for a folder, or for memory."""
+    """The parsed URL, or None for a folder or memory."""
     found = (
         re.match(r"\s*([A-Za-z][\w+.-]+)://(.*)", location, re.DOTALL) if isinstance(location, str) else None
     )
@@ -43,7 +43,7 @@ def capabilities(location: object) -> Capabilities:
 
 
 def shown(location: str) -> str:
-    """Fit to print: a URL loses its credentials."""
+    """The location in a form that is safe to print: a URL loses its credentials."""
     return url.shown if (url := _url(location)) else location
 
 

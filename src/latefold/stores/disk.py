@@ -1,4 +1,4 @@
-"""What stores that live in a folder ask of the disk."""
+"""File system helpers for the stores that live in a folder."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -42,7 +42,7 @@ def files(folder: Path) -> Iterator[str]:
 
 
 def stats(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
-    """Less any that a writer removes meanwhile."""
+    """The path and status of each file below a folder, skipping any that a writer removes meanwhile."""
     for path in files(folder):
         with suppress(FileNotFoundError):
             yield path, os.stat(path)
@@ -62,7 +62,7 @@ def sync(path: Path) -> None:
 
 
 def sync_all(paths: Iterable[str], root: Path) -> None:
-    """Those of these files that still exist, and then the folders that lead to them from `root`."""
+    """Sync the files that still exist, and then the folders that lead to them from `root`."""
     listed = list(map(Path, paths))
     folders = {folder for path in listed for folder in path.parents if folder.is_relative_to(root)}
     for path in [*listed, *folders]:

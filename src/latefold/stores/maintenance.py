@@ -1,4 +1,4 @@
-"""What if the maintenance that follows a write cannot be done."""
+"""Put off the maintenance that follows a write, if it fails."""
 
 import logging
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from ..core.errors import DamagedIndexError
 
 @contextmanager
 def deferrable() -> Iterator[None]:
-    """The write itself is safe, and must not be reported as lost."""
+    """Log a failure instead of raising it: the write is committed, and must not be reported as lost."""
     try:
         yield
     except (OSError, DamagedIndexError) as error:

@@ -1,4 +1,4 @@
-"""What an index asks of the place that holds it. Everything here has been through a door already."""
+"""The interface between `Index` and a store. Every argument has been validated already."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -32,7 +32,7 @@ class Options:
     create: bool
     device: Any = None  # a `gpu.device.Device`, for a local store, whose queries are then `DeviceSets`
 
-    def check_against(self, token_bits: int, encoding: str, given: Encoder | None) -> None:
+    def check_against(self, token_bits: int, encoding: str, user_encoder: Encoder | None) -> None:
         """Refuse options that differ from those that the index was made with."""
         for name, asked, held in (
             ("token_bits", self.token_bits, token_bits),
@@ -43,13 +43,15 @@ class Options:
                     f"this index has {name}={held!r}, not {asked!r}: leave it out, or make a new one"
                 )
         if self.encoder is not None:
-            ours, theirs = given.config.arrays() if given else {}, self.encoder.config.arrays()
+            ours, theirs = user_encoder.config.arrays() if user_encoder else {}, self.encoder.config.arrays()
             if ours.keys() != theirs.keys() or not all(np.array_equal(ours[n], theirs[n]) for n in ours):
                 raise ValueError("this index was made with another encoder: leave it out, or make a new one")
 
 
 @dataclass(slots=True)
 class Search:
+    """The parameters of one search call."""
+
     k: int
     recall: float
     where: Filter | None
@@ -60,7 +62,7 @@ class Search:
 
 @dataclass(frozen=True)
 class Capabilities:
-    """What a store can do beyond the verbs that all have. It is known before the store is opened."""
+    """What a store can do beyond what every store does. It is known before the store is opened."""
 
     backup: bool = False  # latefold itself can `check` it and `backup` it
     device: bool = False  # it can be searched on a torch device
@@ -86,7 +88,7 @@ class Store(Protocol):
     def get(self, ids: Sequence[str], vectors: bool) -> list[Document | None]: ...
 
     def tokens(self, id: str, passage: int) -> np.ndarray | None:
-        """Those of one passage, if it exists, without reading the rest of its document."""
+        """The tokens of one passage, if it exists, without reading the rest of its document."""
 
     def ids(self, where: Filter | None) -> list[str]: ...
 
@@ -95,7 +97,7 @@ class Store(Protocol):
     def search(self, queries: TokenSets, search: Search) -> list[list[Hit]]: ...
 
     def optimize(self, shape: Shape | None) -> None:
-        """Compact and refit. A shape is kept from then on."""
+        """Compact and retrain. With a shape, the encoder takes it and keeps it from then on."""
 
     def info(self) -> dict[str, Any]: ...
 
@@ -109,7 +111,7 @@ class Store(Protocol):
 
 
 def check_settings(token_bits: Any, dim: Any, model: Any, shape: Any, *counts: Any) -> None:
-    """The settings that every store keeps, as they were read back from JSON."""
+    """Validate the settings that every store keeps, after reading them back from JSON."""
     numbers = [token_bits, *counts, *([] if dim is None else [dim]), *([] if shape is None else shape)]
     if any(type(number) is not int or not 0 <= number < 1 << 63 for number in numbers):
         raise ValueError("one of its settings is not a count")
@@ -128,7 +130,7 @@ def check_refoldable(trained: TrainedState | None) -> None:
 
 
 def describe(trained: TrainedState | None, encoding: str) -> dict[str, Any]:
-    """The encoder's part of `info`."""
+    """The entries of `info` that describe the encoder."""
     encoder = trained and trained.encoder
     return {
         "encoder": "given" if trained and trained.given else "fitted",
@@ -139,6 +141,6 @@ def describe(trained: TrainedState | None, encoding: str) -> dict[str, Any]:
 
 
 def check_width(sets: TokenSets, dim: int | None, item: str) -> None:
-    """For a store to call on its own snapshot: another writer may have been the first to set a width."""
+    """Check a width against the store's own snapshot, since another writer may have just set it."""
     if dim not in (None, sets.dim):
         raise ValueError(f"{item} has vectors of width {sets.dim}, but this index holds width {dim}")

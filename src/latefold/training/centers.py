@@ -5,8 +5,8 @@ import numpy as np
 from ..core.tokens import TokenSets
 from ..kernels.sets import moments
 
-_SMALLEST = 12  # sampled passages that earn a centre of their own
-WORTHWHILE = 0.05  # a fall in `distortion` that is worth a centre, or a refit
+_SMALLEST = 12  # the fewest sampled passages that get a centre of their own
+WORTHWHILE = 0.05  # a fall in `distortion` that is worth a centre, or retraining
 
 
 class Moments:
@@ -28,7 +28,7 @@ class Moments:
         return self.spreads + ((self.means - centers[assignments]) ** 2).sum(axis=1)
 
     def distortion(self, centers: np.ndarray, assignments: np.ndarray) -> float:
-        """On a log scale, so that a small group far from its centre counts."""
+        """The mean log of `distances`. The log makes a small group far from its centre count."""
         floor = 1e-4 * np.median(self.spreads + (self.means**2).sum(axis=1)) + 1e-80
         return float(np.log(self.distances(centers, assignments) + floor).mean())
 

@@ -30,7 +30,7 @@ TYPICAL_STRATUM = CLASSES // 2
 
 
 class Profile(NamedTuple):
-    """A number of each kind for each passage."""
+    """Each passage's stratum and sketch."""
 
     strata: np.ndarray  # int32
     sketches: np.ndarray  # int64: see `sketches`
@@ -51,7 +51,7 @@ def typical(sets: TokenSets, center: np.ndarray) -> np.ndarray:
 def profile(
     sets: TokenSets, moments: Moments, partitions: np.ndarray, centers: np.ndarray, typicals: np.ndarray
 ) -> Profile:
-    """For passages in these partitions. `centers` and `typicals` have a row for each partition."""
+    """The profile of passages in these partitions. `centers` and `typicals` have a row a partition."""
     center, (usual_reach, usual_length) = centers[partitions], typicals[partitions].T
     reach, offsets = _reaches(sets, center), moments.means - center
     measures = [

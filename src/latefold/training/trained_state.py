@@ -17,7 +17,7 @@ from . import strata
 from .centers import WORTHWHILE, Moments
 
 MAX_PARTITIONS = 8
-_GUESS = 1.0, 64.0  # a typical reach and length, for a fit that has none
+_GUESS = 1.0, 64.0  # a typical reach and length, for a state of format 1, which has none
 Shape = tuple[int, int, int]  # repetitions, buckets, block
 
 
@@ -37,7 +37,7 @@ def default_shape(dim: int, tokens: float, token_bits: int, encoding: str) -> Sh
 
 
 def folded(encoder: Encoder, sets: TokenSets) -> np.ndarray:
-    """Documents' encodings for an index. Unit buckets forget the tokens' length, so that is put back."""
+    """Documents' encodings for an index, scaled by their tokens' norm, which unit pooling drops."""
     encodings = encoder.fold(sets, threads=1)
     if encoder.config.pooling == "unit":
         for encoding, tokens in zip(encodings, sets.arrays, strict=True):
@@ -53,7 +53,7 @@ class Partition:
     center: np.ndarray
     encoder: Encoder
     codec: EncodingCodec
-    typical: np.ndarray | None  # `strata.typical`, which a fit of format 1 lacks
+    typical: np.ndarray | None  # `strata.typical`, which format 1 lacks
 
     def encode(self, sets: TokenSets, threads: int | None) -> tuple[np.ndarray, np.ndarray]:
         """(columns, passages) codes and each passage's factor, through a few float encodings at a time."""
@@ -71,15 +71,15 @@ class Partition:
 
     @classmethod
     def from_arrays(
-        cls, arrays: Mapping[str, np.ndarray], given: Encoder | None, encoding: str
+        cls, arrays: Mapping[str, np.ndarray], user_encoder: Encoder | None, encoding: str
     ) -> "Partition":
-        encoder = given or Encoder.from_config(EncoderConfig.from_arrays(arrays))
-        if not (given or is_improved(encoder.config)):
-            raise ValueError("its encoder is not one that an index fits")
+        encoder = user_encoder or Encoder.from_config(EncoderConfig.from_arrays(arrays))
+        if not (user_encoder or is_improved(encoder.config)):
+            raise ValueError("its encoder is not one that an index trains")
         center = np.array(_stored(arrays, "origin"))
         mean, book = (np.array(_stored(arrays, name), np.float32) for name in ("mean", "book"))
         if (center.shape, mean.shape) != ((encoder.dim,), (-(-encoder.size // 8) * 8,)):
-            raise ValueError("its encoder does not fit its centre or its codes")
+            raise ValueError("its encoder does not match its centre or its codes")
         typical = np.array(_stored(arrays, "typical")) if "typical" in arrays else None
         if typical is not None and (typical.shape != (2,) or typical.min() <= 0):
             raise ValueError("its typical reach and length are out of range")
@@ -88,13 +88,15 @@ class Partition:
 
 @dataclass(frozen=True, eq=False)
 class TrainedState:
+    """The token codec, and a partition for each centre. Immutable: training makes a new state."""
+
     tokens: TokenCodec
     partitions: tuple[Partition, ...] = ()
-    given: Encoder | None = None  # the user's own encoder, which no fit changes
+    given: Encoder | None = None  # the user's own encoder, which training never changes
 
     @property
     def encoder(self) -> Encoder | None:
-        """Any part's, since they differ only in their centres."""
+        """The first partition's encoder. The others differ from it only in their centres."""
         return self.partitions[0].encoder if self.partitions else self.given
 
     @cached_property
@@ -104,7 +106,7 @@ class TrainedState:
     def retrained(
         self, sample: TokenSets, encoding: str, shape: Shape, most: int = MAX_PARTITIONS
     ) -> "TrainedState":
-        """With at most `most` new parts, fitted to the sample."""
+        """A copy whose partitions, at most `most` of them, are trained on the sample."""
         moments = Moments(sample)
         centers, partitions = moments.centers(most), []
         assignments = moments.nearest(centers)
@@ -122,7 +124,7 @@ class TrainedState:
         return replace(self, partitions=tuple(partitions))
 
     def is_stale(self, sample: TokenSets, assignments: np.ndarray, most: int = MAX_PARTITIONS) -> bool:
-        """Whether new centres would suit the sample markedly better than the parts that it is in."""
+        """Whether new centres would suit the sample markedly better than its present partitions."""
         moments = Moments(sample)
         centers = moments.centers(most)
         gain = moments.distortion(self.centers, assignments) - moments.distortion(
@@ -131,18 +133,18 @@ class TrainedState:
         return gain > WORTHWHILE or self.partitions[0].typical is None
 
     def outgrown(self, shape_for: Callable[[float], Shape], tokens: float) -> bool:
-        """Whether the encoder's shape is not the one for any length near this, so that it cannot flap."""
+        """Whether passages of this length call for another encoder shape, by a margin that stops flapping."""
         shapes = {shape_for(tokens * factor) for factor in (0.8, 1, 1.25)}
         return self.given is None and self.partitions[0].encoder.shape not in shapes
 
     def grown(self, sets: TokenSets) -> "TrainedState":
-        """With more token centroids, if these tokens are enough for that; otherwise this fit."""
+        """A copy with more token centroids, if these tokens are enough to train them; otherwise `self`."""
         if not self.tokens.can_grow(int(sets.lengths.sum())):
             return self
         return replace(self, tokens=self.tokens.grown(sets, self._anchors(sets)))
 
     def profile(self, sets: TokenSets, partition: int | None = None) -> strata.Profile:
-        """For passages that go to their nearest centres, or that were all encoded for this part."""
+        """The passages' strata and sketches, each in its nearest partition, or all in `partition`."""
         moments = Moments(sets)
         partitions = moments.nearest(self.centers) if partition is None else np.full(len(sets), partition)
         typicals = np.array(
@@ -153,7 +155,7 @@ class TrainedState:
     def encode(
         self, sets: TokenSets, partitions: np.ndarray, threads: int | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """`Part.encode`, for passages that are each in a part of their own choice."""
+        """`Partition.encode` for each passage, in the partition that `partitions` assigns it to."""
         if partitions.min() == partitions.max():
             return self.partitions[partitions[0]].encode(sets, threads)
         codec = self.partitions[0].codec
@@ -169,7 +171,7 @@ class TrainedState:
 
     def _anchors(self, sets: TokenSets) -> np.ndarray:
         """The point that each passage is quantised around: its own mean, which cannot go stale, or, where
-        centroids need a common origin and it serves about as well, its part's centre.
+        centroids need a common origin and it serves about as well, its partition's centre.
         """
         moments = Moments(sets)
         if self.tokens.bits >= 8:
@@ -193,7 +195,7 @@ class TrainedState:
     def from_arrays(
         cls, arrays: Mapping[str, np.ndarray], dim: int, token_bits: int, encoding: str
     ) -> "TrainedState":
-        """Everything that a kernel will rely on is checked, since the arrays were stored."""
+        """Load a stored state. Kernels check nothing, so everything that they rely on is checked here."""
 
         def under(prefix: object) -> dict[str, np.ndarray]:
             return {name.split("/")[1]: arrays[name] for name in arrays if name.startswith(f"{prefix}/")}
@@ -211,7 +213,7 @@ class TrainedState:
             partition.encoder.config.differs_only_in_center(trained.encoder.config)
             for partition in partitions[1:]
         ):
-            raise ValueError("its parts' encoders differ in more than their centres")
+            raise ValueError("its partitions' encoders differ in more than their centres")
         return trained
 
 

@@ -1,4 +1,4 @@
-"""The local store: immutable segment files, and a SQLite catalog that says which of them count."""
+"""The local store: immutable segment files, and a SQLite catalog that lists the current ones."""
 
 from .store import LocalStore
 

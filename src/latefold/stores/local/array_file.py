@@ -1,4 +1,4 @@
-"""The one file format: named arrays, written once and read through a memory map.
+"""The format of segments and trained states: named arrays, written once and read through a memory map.
 
     arrays, each starting on a multiple of 64 | 64 or more zeros | JSON directory | trailer
 

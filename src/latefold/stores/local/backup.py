@@ -16,7 +16,7 @@ from .transaction import Transaction
 def check(path: Path) -> None:
     """Read the folder afresh, and verify all of it."""
     with closing(Folder(path, create=False)) as folder:
-        snapshot = folder.current()  # which verifies the manifest, the deletions and the fit
+        snapshot = folder.current()  # this verifies the manifest, the deletions and the trained state
         folder.verify()
         seen: set[str] = set()
         for live in snapshot.segments if snapshot else ():

@@ -1,4 +1,4 @@
-"""The commit point: a SQLite database that names an index's files and its deleted rows."""
+"""The catalog: a SQLite database that lists an index's files and its deleted rows."""
 
 import json
 import sqlite3
@@ -23,15 +23,17 @@ _SCHEMA = (
 
 
 class CommitPoint(NamedTuple):
+    """One commit, as read from the catalog."""
+
     manifest: dict[str, Any]
     deletions: list[tuple[int, str, int]]  # each one's number, segment and row
-    whole: bool  # whether those are all of them, or only the ones since the previous point
+    whole: bool  # whether those are all of them, or only the ones since the previous commit point
     last: int  # the latest deletion's number
-    opened: int  # which of the reader's connections made it
+    opened: int  # which of the reader's connections read it
 
 
 class Catalog:
-    """The one that is in a folder now. Every call raises `Replaced` once that is no longer so.
+    """A folder's catalog. Every call raises `Replaced` once another file has taken its path.
 
     Reads and writes have a connection each, so that no search waits for a commit's fsync.
     """
@@ -44,7 +46,7 @@ class Catalog:
         self.reader, self._writer = Connection(self.path, identity), Connection(self.path, identity)
 
     def version(self) -> tuple[int, int]:
-        """Differs after any commit, by any process."""
+        """A value that changes with each commit, by any process."""
         return self.reader.use(_data_version), self.reader.opened
 
     def read(self, previous: CommitPoint | None) -> CommitPoint | None:

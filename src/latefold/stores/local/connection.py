@@ -1,4 +1,4 @@
-"""A SQLite connection to one file, which never strays to another that has taken its path."""
+"""A SQLite connection that is bound to one file, even if another file takes its path."""
 
 import os
 import sqlite3
@@ -30,7 +30,7 @@ def is_writable(file: Path) -> bool:
 
 
 def create(file: Path) -> None:
-    """Through SQLite, since closing a descriptor of our own would drop its locks on the file."""
+    """Create the file through SQLite, since closing a descriptor of our own would drop SQLite's locks."""
     try:
         with forks.postponed():
             sqlite3.connect(file).close()

@@ -1,4 +1,4 @@
-"""Search one state on a torch device, where each segment stays for as long as it is in the index."""
+"""Search one snapshot on a torch device, where each segment stays for as long as it is in the index."""
 
 import threading
 from weakref import WeakKeyDictionary
@@ -23,7 +23,7 @@ from .snapshot import Snapshot
 
 
 class DeviceSearch:
-    """No cached value refers to its key, so each leaves the device when the last state that has it goes."""
+    """No cached upload refers to its key, so each is freed with the last snapshot using it."""
 
     def __init__(self, device: Device) -> None:
         self._device = device

@@ -82,7 +82,7 @@ class Keywords:
 
     @staticmethod
     def arrays(texts: Sequence[str | None]) -> dict[str, np.ndarray]:
-        """None at all for texts without words."""
+        """The keyword index's arrays, or none if the texts have no words."""
         if not any(texts) or not (index := invert(texts)):
             return {}
         words, uses = zip(*index, strict=True)

@@ -1,4 +1,4 @@
-"""A state as the catalog records it, and the way back, on which nothing is taken on trust."""
+"""Convert a snapshot to the catalog's JSON manifest, and load one back, validating all of it."""
 
 import re
 from collections import defaultdict
@@ -37,7 +37,7 @@ def replaced(point: CommitPoint) -> set[str]:
 
 
 class Loader:
-    """Opens each file once. It is known by its name and by all that it was checked against."""
+    """Loads snapshots. Open files are cached by name and by the settings they were checked against."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -45,7 +45,7 @@ class Loader:
         self._segments: WeakValueDictionary[object, Segment] = WeakValueDictionary()
 
     def remember(self, snapshot: Snapshot) -> None:
-        """The files of a state that is about to be committed are open already."""
+        """Cache the files of a snapshot that is about to be committed, since they are open already."""
         if trained := snapshot.trained:
             self._trained_states[_trained_key(snapshot.settings)] = trained
             for live in snapshot.segments:
@@ -126,7 +126,7 @@ def _settings(fields: dict[str, Any]) -> IndexSettings:
 
 
 def _without(live: LiveSegment, rows: list[int]) -> LiveSegment:
-    """A commit deletes whole documents, and drops a segment that has none left."""
+    """Apply stored deletions. A valid commit deletes whole documents, and leaves no segment empty."""
     if min(rows) < 0:
         raise ValueError("a deleted row is out of range")
     live, passages = live.without(rows), live.segment.passages

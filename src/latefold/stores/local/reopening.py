@@ -1,4 +1,4 @@
-"""Follow a path from one index to the next, as when a new one is built and moved into its place."""
+"""Reopen a folder when another index takes its path, as when a new one is built and moved there."""
 
 import time
 from collections.abc import Iterator
@@ -12,11 +12,11 @@ from ..protocol import CLOSED
 from .snapshot import Snapshot
 from .storage import Folder, Storage
 
-TIMEOUT = 2.0  # seconds for which calls wait, once an index has gone, for a whole one to take its place
+TIMEOUT = 2.0  # seconds for which calls wait, once an index has gone, for a complete one to take its place
 
 
 class ReopeningFolder:
-    """Each index gets a `Folder` of its own, so nothing that was known of one is applied to the next."""
+    """Opens a new `Folder` for each index at the path, so that nothing cached from one reaches the next."""
 
     def __init__(self, path: Path, create: bool) -> None:
         self._folder, self._lock = Folder(path, create), forks.Lock()
@@ -51,7 +51,7 @@ class ReopeningFolder:
         with self._lock:
             if self._closed:
                 raise ValueError(CLOSED) from None
-            if self._folder is not old:  # another thread has moved on
+            if self._folder is not old:  # another thread has reopened it
                 return
             old.close()
             self._deadline = self._deadline or time.monotonic() + TIMEOUT

@@ -1,4 +1,4 @@
-"""Search one state on the CPU: fold the query, shortlist by a scan, and rerank with MaxSim."""
+"""Search one snapshot on the CPU: fold the query, shortlist by a scan, and rerank with MaxSim."""
 
 from bisect import bisect_right
 from functools import lru_cache, partial
@@ -26,7 +26,10 @@ _POLICY = Policy()
 
 
 class View:
-    """A state's segments under one filter, laid out as `cascade.search` reads them."""
+    """A snapshot's segments under one filter, laid out as `cascade.search` reads them.
+
+    A leaf is a segment and the mask of its allowed rows in one partition. `table` has a row for each leaf.
+    """
 
     def __init__(self, trained: TrainedState, members: list[tuple[LiveSegment, np.ndarray]]) -> None:
         self.trained, self.segments = trained, [live.segment for live, _ in members]
@@ -56,7 +59,7 @@ class View:
 
     def request(self, search: Search) -> tuple[EncodingScan, cascade.Strata, cascade.Request]:
         k, candidates = min(search.k, self.rows), min(search.candidates or 0, self.rows)
-        # An encoder that was given may not be centred, so it is allowed half the misses.
+        # A user's own encoder may not be centred, so it is allowed half the misses.
         recall = 1 - (1 - search.recall) / (2 if self.trained.given else 1)
         scanned_repetitions, pays = self._cheapest(k, recall)
         exhaustive = candidates == self.rows if candidates else not pays
@@ -129,7 +132,7 @@ def _as_strata(spans: list[tuple[int, int, int, int]], moved: np.ndarray) -> cas
 
 
 def view_of(snapshot: Snapshot, search: Search) -> View | None:
-    """None if the search allows no passage."""
+    """The view for this search's filter, or None if that allows no passage."""
     if search.subset is None and (cached := snapshot.views.get(search.where)) is not None:
         return cached
     masks = ((live, live.mask(search.where, search.subset)) for live in snapshot.segments)

@@ -22,13 +22,13 @@ class IndexSettings:
     model: dict[str, Any] | None = None
     shape: list[int] | None = None  # the encoder's, where the user has chosen one
     trained_file: str | None = None  # the file that holds the trained state
-    fitted: int = 0  # passages in the index when it was last fitted
-    changes: int = 0  # passages added and deleted since the fit was last reviewed
+    fitted: int = 0  # passages in the index when it was last trained
+    changes: int = 0  # passages added and deleted since the last check for drift
 
 
 @dataclass(frozen=True, eq=False)
 class LiveSegment:
-    """A segment, the part that it was encoded for, and which of its rows are not deleted."""
+    """A segment, the partition that it was encoded for, and which of its rows are not deleted."""
 
     segment: Segment
     partition: int
@@ -65,7 +65,7 @@ class LiveSegment:
         return len(self.segment.data) * self.rows // len(self.segment)
 
     def batches(self, dim: int) -> Iterator[np.ndarray]:
-        """Its live rows, verified for copying, in runs of whole documents whose floats fit a batch."""
+        """Its live rows, verified for copying, in groups of whole documents whose floats fit a batch."""
         self.segment.verify()
         rows = np.flatnonzero(self.alive)
         filled = np.cumsum(self.segment.lengths[rows], dtype=np.int64) * 4 * dim

@@ -1,4 +1,4 @@
-"""What a local index is written on: a folder, or memory."""
+"""Where a local index's files are kept: a folder, or memory."""
 
 import io
 import os
@@ -18,6 +18,8 @@ from .snapshot import Snapshot
 
 
 class SnapshotManager(Protocol):
+    """Gives readers the latest snapshot, and one writer at a time the storage."""
+
     def current(self) -> Snapshot | None:
         """The latest commit, by any process, or None before the first."""
 
@@ -28,7 +30,7 @@ class SnapshotManager(Protocol):
 
 
 class Storage(SnapshotManager, Protocol):
-    """These are for use while `writing`."""
+    """What a writer uses, inside `writing`, to add files and commit."""
 
     def create(self) -> tuple[str, BinaryIO]: ...
 
@@ -63,12 +65,12 @@ class Memory:
 
 
 class Folder:
-    """The index that is at a path now. Once it is no longer there, every call raises `Replaced`.
+    """An index in a folder. Every call raises `Replaced` once the index has left that path.
 
     A commit syncs its new files, then the folder, and only then the catalog that names them.
     """
 
-    _lock: write_lock.WriteLock  # the latest
+    _lock: write_lock.WriteLock  # that of the latest write
 
     def __init__(self, path: Path, create: bool) -> None:
         self.path = path
@@ -76,7 +78,7 @@ class Folder:
             _make(path.resolve())
         self._catalog, self._loader = Catalog(path), manifest.Loader(path)
         self._snapshot: Snapshot | None = None
-        self._point: CommitPoint | None = None  # that `_state` was loaded from
+        self._point: CommitPoint | None = None  # that `_snapshot` was loaded from
         self._version: object = None
 
     def current(self) -> Snapshot | None:

@@ -1,4 +1,4 @@
-"""The local store's verbs. A write is one commit, and the upkeep that it makes due is another."""
+"""The local store. A write is one commit, and any maintenance that follows it is another."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -67,7 +67,7 @@ class LocalStore:
         return self.snapshot
 
     def _adopt(self, encoder: Encoder) -> Snapshot:
-        """An index that has never held a document can still be given an encoder."""
+        """Store the user's encoder, if the index has never held a document."""
         with self._transaction() as transaction:
             if transaction.trained is None:
                 transaction.change(dim=encoder.dim)

@@ -46,7 +46,7 @@ class Transaction(ExitStack):
         return default_shape(settings.dim or 0, tokens, settings.token_bits, settings.encoding)
 
     def retrain(self, sample: TokenSets, rows: int, tokens: float) -> None:
-        """Fit anew for `rows` passages of `tokens` each. Every segment must then be written again."""
+        """Train anew for `rows` passages of `tokens` each. Every segment must then be written again."""
         self.change(dim=sample.dim, fitted=rows)
         trained = self.trained or TrainedState(TokenCodec(sample.dim, self.settings.token_bits))
         self.trained = trained.retrained(sample, self.settings.encoding, self.shape_for(tokens))
@@ -65,7 +65,8 @@ class Transaction(ExitStack):
     def fold(self, fields: StoredFields, sets: TokenSets, records: list[np.ndarray]) -> None:
         """Encode each passage for its nearest centre.
 
-        A document goes to the segment for its first passage's, so that most segments are scanned only once.
+        A document goes to the segment of its first passage's partition, so that most segments hold one
+        partition and are scanned only once.
         """
         assert self.trained
         profile = self.trained.profile(sets)
@@ -90,8 +91,8 @@ class Transaction(ExitStack):
     def rewrite(self, live: LiveSegment) -> None:
         """Write a segment's live rows again, as they are."""
         assert self.trained
-        for run in live.batches(self.trained.tokens.dim):
-            self.write(live.partition, live.segment.take(run))
+        for rows in live.batches(self.trained.tokens.dim):
+            self.write(live.partition, live.segment.take(rows))
 
     def copy(self, live: LiveSegment) -> None:
         """Take a segment of another index, less every byte of its deleted rows."""
@@ -115,12 +116,15 @@ class Transaction(ExitStack):
 
     def _keep(self, name: str, file: BinaryIO, partition: int) -> None:
         assert self.trained
-        with file, damage_in("the index's fit"):  # only its numbers can make a new segment's overflow
+        with (
+            file,
+            damage_in("the index's trained state"),
+        ):  # only its numbers can make a new segment's overflow
             segment = Segment(name, self._storage.seal(file), self.trained, partition)
         self._written.append(LiveSegment.whole(segment, partition))
 
     def delete(self, ids: set[str] | None, where: Filter | None) -> int:
-        """Of the documents that were there before this draft."""
+        """Delete matching documents that were committed before this transaction, and count them."""
         count = 0
         for position, live in enumerate(self.segments):
             if firsts := live.select(where, ids):

@@ -1,4 +1,4 @@
-"""A writer's turn at a folder. Its files go to that folder, and leave that folder, wherever it is moved."""
+"""A folder's write lock. Its holder creates and removes files in that folder, even if it is moved."""
 
 import io
 import os
@@ -18,7 +18,7 @@ LOCK = "latefold.lock"
 
 
 class _File(io.FileIO):
-    """It has no buffer, which a forked child would write out a second time."""
+    """An unbuffered file, since a forked child would write a buffer out a second time."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path, "x+")
@@ -34,11 +34,14 @@ class _File(io.FileIO):
 
 
 class WriteLock:
-    """A new file's name begins with the catalog's inode, which no other index has, not even a copy."""
+    """The held lock, and the file operations that need it.
+
+    A new file's name begins with the catalog's inode, which no other index has, not even a copy.
+    """
 
     def __init__(self, folder: Path, catalog: Catalog) -> None:
         self._folder, self._catalog, self._process = folder, catalog, os.getpid()
-        self._mark, self._lock = f"{catalog.identity[1] % (1 << 64):016x}", disk.identity(folder / LOCK)
+        self._prefix, self._lock = f"{catalog.identity[1] % (1 << 64):016x}", disk.identity(folder / LOCK)
 
     @property
     def is_inherited(self) -> bool:
@@ -52,7 +55,7 @@ class WriteLock:
 
     def create(self) -> tuple[str, BinaryIO]:
         self.check()
-        name = f"{self._mark}{secrets.token_hex(8)}.latefold"
+        name = f"{self._prefix}{secrets.token_hex(8)}.latefold"
         return name, _File(self._folder / name)
 
     def sync(self) -> None:
@@ -64,7 +67,7 @@ class WriteLock:
     def sweep(self, named: set[str], replaced: set[str]) -> None:
         """Remove the files that a commit has replaced, and those that this index made and never named."""
         for name in self.files() - named:
-            if name in replaced or name.startswith(self._mark):
+            if name in replaced or name.startswith(self._prefix):
                 self.check()
                 with suppress(OSError):  # one that cannot go now, as a mapped file on Windows, goes later
                     (self._folder / name).unlink()
@@ -72,7 +75,7 @@ class WriteLock:
 
 @contextmanager
 def acquire(catalog: Catalog) -> Iterator[WriteLock]:
-    """Wait for other writers, and keep them waiting."""
+    """Wait for the lock, and hold it until the block ends."""
     with forks.postponed():  # or a child could find the module half imported
         from filelock import FileLock  # here, because it imports asyncio, which a reader need not wait for
 
