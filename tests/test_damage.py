@@ -17,14 +17,14 @@ from latefold.cli import main
 from latefold.codecs.token_codec import TokenCodec
 from latefold.stores.local import array_file
 from latefold.stores.remote import rows
-from latefold.stores.remote.state import Ledger
+from latefold.stores.remote.state import SharedState
 
 RNG = np.random.default_rng(0)
 QUERY = RNG.standard_normal((3, 16))
 
 
 def documents(numbers):
-    """Of two passages each, in two regions, so that a fitted index has two parts."""
+    """Of two passages each, in two regions, so that a trained index has two partitions."""
     for n in numbers:
         sets = RNG.standard_normal((2, 5, 16)) + 20 * np.eye(16)[n % 2]
         yield Document(str(n), [Passage(tokens, f"word{n} both", b"page") for tokens in sets], {"n": n})
@@ -104,10 +104,10 @@ def edit_manifest(folder, edit):
 
 
 def files(folder):
-    """The fit, and the segment that has a deleted document."""
+    """The trained state, and the segment that has a deleted document."""
     with Index(folder) as index:
-        state = index.store.snapshot
-        return folder / state.settings.trained_file, folder / state.segments[-1].segment.name
+        snapshot = index.store.snapshot
+        return folder / snapshot.settings.trained_file, folder / snapshot.segments[-1].segment.name
 
 
 def test_a_truncated_or_missing_file_is_refused_on_opening(folder):
@@ -185,7 +185,7 @@ def test_damaged_metadata_is_refused(folder, text):
 
 
 @pytest.mark.parametrize("original", ["8"], indirect=True)
-def test_parts_whose_encoders_differ_are_refused(folder):
+def test_partitions_whose_encoders_differ_are_refused(folder):
     file, _ = files(folder)
     data = file.read_bytes()
     with Index(folder) as index:
@@ -257,7 +257,7 @@ def test_a_database_whose_state_is_damaged_is_refused(tmp_path):
             with pytest.raises(DamagedIndexError), Index(f"lancedb://{tmp_path}") as other:
                 other.delete(["2"])
         assert driver.swap(driver.state()[0], json.dumps(sound))
-        assert Ledger(driver).read().dim == 16 and index.ids() == ["1"]
+        assert SharedState(driver).read().dim == 16 and index.ids() == ["1"]
 
 
 def test_a_database_row_that_is_damaged_is_refused():

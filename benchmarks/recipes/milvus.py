@@ -11,7 +11,7 @@ from pymilvus import CollectionSchema, DataType, FieldSchema, MilvusClient
 
 from latefold.core.batches import batched
 from latefold.stores.remote.limits import cut
-from latefold.stores.remote.milvus.link import MAX_VARCHAR, Link
+from latefold.stores.remote.milvus.client import MAX_VARCHAR, Client
 from latefold.stores.remote.urls import Url
 
 from ..collection import Collection
@@ -24,25 +24,25 @@ def serve(folder: Path) -> nullcontext[str]:
 
 class Usual:
     def __init__(self, url: str, name: str, data: Collection) -> None:
-        self.name, self.data, self.link = name, data, Link(Url.parse(url))
-        atexit.register(self.link.close)
-        self.muvera, ask = Muvera(data.dim, k_sim=5, dim_proj=16, r_reps=20), self.link.ask
-        if not ask("has_collection", name):
+        self.name, self.data, self.client = name, data, Client(Url.parse(url))
+        atexit.register(self.client.close)
+        self.muvera, call = Muvera(data.dim, k_sim=5, dim_proj=16, r_reps=20), self.client.call
+        if not call("has_collection", name):
             strings = {"element_type": DataType.VARCHAR, "max_capacity": 64, "max_length": MAX_VARCHAR}
             fields = [
                 FieldSchema("id", DataType.INT64, is_primary=True),
                 FieldSchema("fde", DataType.FLOAT_VECTOR, dim=self.muvera.embedding_size),
                 FieldSchema("tokens", DataType.ARRAY, **strings),
             ]
-            ask("create_collection", name, schema=CollectionSchema(fields))
-        if not ask("list_indexes", name):  # made last, so it shows that the build finished
+            call("create_collection", name, schema=CollectionSchema(fields))
+        if not call("list_indexes", name):  # made last, so it shows that the build finished
             for run in batched(range(len(data.ids)), 64):
-                ask("upsert", name, [self._entity(number) for number in run])
-            ask("flush", name)
+                call("upsert", name, [self._entity(number) for number in run])
+            call("flush", name)
             index = MilvusClient.prepare_index_params()
             index.add_index("fde", "HNSW", metric_type="IP", params={"M": 32, "efConstruction": 200})
-            ask("create_index", name, index)
-        ask("load_collection", name)
+            call("create_index", name, index)
+        call("load_collection", name)
 
     def _entity(self, number: int) -> dict:
         tokens = self.data.documents[number]
@@ -51,7 +51,7 @@ class Usual:
 
     def search(self, query: np.ndarray, depth: int) -> list[str]:
         vector, params = self.muvera.process_query(query).astype(np.float32), {"params": {"ef": depth}}
-        [hits] = self.link.ask(
+        [hits] = self.client.call(
             "search", self.name, [vector], limit=depth, search_params=params, output_fields=["tokens"]
         )
         tokens = [np.frombuffer(b64decode("".join(hit["entity"]["tokens"])), np.float32) for hit in hits]
@@ -59,7 +59,7 @@ class Usual:
         return rerank(query, ids, [each.reshape(-1, self.data.dim) for each in tokens])
 
     def size(self) -> int | None:
-        return self.link.size(self.name)
+        return self.client.size(self.name)
 
 
 RIVALS = {"usual recipe": Usual}

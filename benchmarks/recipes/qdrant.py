@@ -10,7 +10,7 @@ from pybase64 import b64decode, b64encode
 from qdrant_client import models
 
 from latefold.core.batches import batched
-from latefold.stores.remote.qdrant.link import Link
+from latefold.stores.remote.qdrant.client import Client
 from latefold.stores.remote.urls import Url
 
 from ..collection import Collection
@@ -23,10 +23,10 @@ def serve(folder: Path) -> nullcontext[str]:
 
 class Usual:
     def __init__(self, url: str, name: str, data: Collection) -> None:
-        self.name, self.data, self.link = name, data, Link(Url.parse(url))
-        atexit.register(self.link.close)
+        self.name, self.data, self.client = name, data, Client(Url.parse(url))
+        atexit.register(self.client.close)
         self.muvera = Muvera(data.dim, k_sim=5, dim_proj=16, r_reps=20)
-        with self.link() as client:
+        with self.client() as client:
             if not client.collection_exists(name):
                 vectors = models.VectorParams(size=self.muvera.embedding_size, distance=models.Distance.DOT)
                 client.create_collection(name, vectors)
@@ -39,14 +39,14 @@ class Usual:
         return models.PointStruct(id=number, vector=vector.tolist(), payload=payload)
 
     def search(self, query: np.ndarray, depth: int) -> list[str]:
-        with self.link() as client:
+        with self.client() as client:
             points = client.query_points(self.name, self.muvera.process_query(query), limit=depth).points
         tokens = [np.frombuffer(b64decode(point.payload["tokens"]), np.float32) for point in points]
         ids = [self.data.ids[point.id] for point in points]
         return rerank(query, ids, [each.reshape(-1, self.data.dim) for each in tokens])
 
     def size(self) -> int | None:
-        return self.link.size(self.name)
+        return self.client.size(self.name)
 
 
 RIVALS = {"usual recipe": Usual}

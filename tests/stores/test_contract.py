@@ -349,7 +349,7 @@ def test_a_large_add_to_a_small_index_is_written_once_and_indexed_after(url, mon
         assert [hits[0].id for hits in found] == ["3", "103"]
 
 
-def test_racing_writers_and_refits_lose_nothing(location):
+def test_racing_writers_and_retraining_lose_nothing(location):
     sets, start = oracle.topical(8, 120), threading.Barrier(3)
 
     def write(share):
@@ -372,7 +372,7 @@ def test_racing_writers_and_refits_lose_nothing(location):
         ] == kept
 
 
-def test_attachments_outlive_upkeep_and_stay_out_of_hits(location):
+def test_attachments_outlive_maintenance_and_stay_out_of_hits(location):
     kept = [(None, b"t\0\xff"), ("", b"a"), ("text", bytes(30_000)), ("a text", b"")]
     passages = [Passage(np.eye(16, dtype=np.float32)[[row]], *each) for row, each in enumerate(kept)]
     with Index(location) as index:

@@ -12,7 +12,7 @@ import pytest
 
 from latefold import Index
 from latefold.stores.remote import revisions
-from latefold.stores.remote.driver import Gone, Has, Join, Row, Unavailable
+from latefold.stores.remote.driver import Boolean, Gone, HasAny, Row, Unavailable
 from latefold.stores.remote.urls import Url
 
 A = "0123abcd"
@@ -74,12 +74,12 @@ def check_filters(url):
     def draw(depth):
         if not depth:
             chosen = {vocabulary[n] for n in rng.integers(8, size=2)}
-            return Has((*chosen, *range(rng.choice([0, 20])))), np.array(
+            return HasAny((*chosen, *range(rng.choice([0, 20])))), np.array(
                 [bool(chosen & each) for each in terms]
             )
         how = ["all", "any", "none"][rng.integers(3)]
         parts, masks = zip(*(draw(depth - 1) for _ in range(rng.integers(1, 3))), strict=True)
-        return Join(how, parts), np.all(masks, 0) if how == "all" else np.any(masks, 0) ^ (how == "none")
+        return Boolean(how, parts), np.all(masks, 0) if how == "all" else np.any(masks, 0) ^ (how == "none")
 
     with connect(url) as driver:
         driver.create(A, 32, b"")

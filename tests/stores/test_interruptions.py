@@ -15,7 +15,7 @@ IDS, SETS = oracle.names(24), oracle.topical(0, 24)
 
 @pytest.fixture(autouse=True)
 def _impatient(monkeypatch):
-    monkeypatch.setattr(state, "PATIENCE", 0.2)
+    monkeypatch.setattr(state, "HEARTBEAT_TIMEOUT", 0.2)
 
 
 def cut_off(index, monkeypatch, after):
@@ -34,7 +34,7 @@ def cut_off(index, monkeypatch, after):
 
     for name in ("swap", "create", "write", "drop"):
         monkeypatch.setattr(driver, name, guarded(getattr(driver, name)))
-    monkeypatch.setattr(state, "PATIENCE", 60)  # no heartbeat is counted
+    monkeypatch.setattr(state, "HEARTBEAT_TIMEOUT", 60)  # no heartbeat is counted
 
 
 def check(index):
@@ -43,7 +43,7 @@ def check(index):
 
 
 @pytest.mark.parametrize("step", ["announce", "create", "copy", "switch"])
-def test_a_writer_killed_in_a_refit(url, monkeypatch, step):
+def test_a_writer_killed_in_a_retraining(url, monkeypatch, step):
     with Index(url) as survivor, Index(url) as victim:
         survivor.add(IDS[:20], SETS[:20])
         with monkeypatch.context() as patch, pytest.raises(Unavailable):
@@ -57,21 +57,21 @@ def test_a_writer_killed_in_a_refit(url, monkeypatch, step):
         assert len(survivor.store.driver.generations()) == 1
 
 
-def test_a_write_that_lands_behind_a_refits_copy_is_made_again(url, monkeypatch):
-    with Index(url) as writer, Index(url) as refitter:
+def test_a_write_that_lands_behind_a_retrainings_copy_is_made_again(url, monkeypatch):
+    with Index(url) as writer, Index(url) as retrainer:
         writer.add(IDS[:20], SETS[:20])
         write = writer.store.driver.write
 
         def overtaken(*arguments):
             monkeypatch.undo()
             with monkeypatch.context() as patch:
-                patch.setattr(refitter.store.driver, "drop", lambda _: None)
-                refitter.refold(repetitions=5, buckets=16, block=8)
+                patch.setattr(retrainer.store.driver, "drop", lambda _: None)
+                retrainer.refold(repetitions=5, buckets=16, block=8)
             write(*arguments)
 
         monkeypatch.setattr(writer.store.driver, "write", overtaken)
         writer.add(IDS[20:], SETS[20:])
-        check(refitter)
+        check(retrainer)
 
 
 @pytest.mark.parametrize("with_text", [False, True])

@@ -12,7 +12,7 @@ import oracle
 import pytest
 
 import latefold
-from latefold.stores.remote.driver import Gone, Has, Row
+from latefold.stores.remote.driver import Gone, HasAny, Row
 from latefold.stores.remote.urls import Url
 
 lancedb = pytest.importorskip("lancedb")
@@ -53,7 +53,7 @@ def add(driver, some, remove=()):
     driver.compact(NAME, everything=False)
 
 
-def test_upkeep_follows_single_adds_and_seldom_rewrites_a_row(driver, table, tmp_path):
+def test_maintenance_follows_single_adds_and_seldom_rewrites_a_row(driver, table, tmp_path):
     files, data = {}, tmp_path / f"latefold-{NAME}.lance" / "data"
     large = [row._replace(record=os.urandom(20_000)) for row in rows(range(400))]
     for row in large:
@@ -104,7 +104,7 @@ def test_every_partition_is_probed_and_filtered_first(driver, monkeypatch):
     assert estimates.keys() == {row.key for row in every}
     # Lance's rotation cannot be seeded, so no single rank is sure. This is 0.93, give or take 0.004.
     assert np.corrcoef([(estimates[row.key], row.vector @ query) for row in every], rowvar=False)[0, 1] > 0.85
-    assert set(driver.nearest(NAME, query, 100, Has((3,)))[0]) == {row.key for row in every[3::7]}
+    assert set(driver.nearest(NAME, query, 100, HasAny((3,)))[0]) == {row.key for row in every[3::7]}
 
 
 def test_rows_that_are_not_indexed_yet_are_searched_apart_and_found(driver, table):
@@ -115,7 +115,7 @@ def test_rows_that_are_not_indexed_yet_are_searched_apart_and_found(driver, tabl
     add(driver, every[300:320], every[:3])
     add(driver, [*every[320:], moved], every[300:302])
     assert table().count_rows(nearest._newest(table(), query)) == 39
-    for where, held in [(None, [*every[3:300], *every[302:]]), (Has((5,)), every[5::7])]:
+    for where, held in [(None, [*every[3:300], *every[302:]]), (HasAny((5,)), every[5::7])]:
         keys, estimates = driver.nearest(NAME, query, 1000, where)
         assert keys[0] == moved.key and sorted(keys) == sorted(row.key for row in held)
         assert (np.diff(estimates) <= 0).all()

@@ -25,7 +25,7 @@ from test_embedded import check_filters
 from latefold import Index
 from latefold.stores import disk
 from latefold.stores.remote.driver import Row, Unavailable
-from latefold.stores.remote.milvus import connect, link
+from latefold.stores.remote.milvus import client, connect
 from latefold.stores.remote.urls import Url
 
 A = "0123abcd"
@@ -151,8 +151,8 @@ def test_requests_strings_and_responses_stay_within_the_limits(server, driver):
 
 
 def test_a_scan_goes_in_pages_within_the_query_window(server, driver, monkeypatch):
-    assert link._PAGE <= 16384
-    monkeypatch.setattr(link, "_PAGE", 16)
+    assert client._PAGE <= 16384
+    monkeypatch.setattr(client, "_PAGE", 16)
     driver.create(A, 2, b"")
     driver.write(A, batch := rows(100), [])
     assert sorted(key for key, _ in driver.scan(A, None, [])) == [row.key for row in batch]

@@ -113,7 +113,7 @@ def test_only_roles_that_were_given_access_have_it(supabase, monkeypatch):
             index.store.driver.compact,
             "GRANT SELECT, INSERT, UPDATE, DELETE ON latefold TO service_role",
         )
-        monkeypatch.setattr(  # in the middle of the refit
+        monkeypatch.setattr(  # in the middle of the retraining
             index.store.driver,
             "compact",
             lambda *given, **how: (connection.execute(grant), compact(*given, **how)),
@@ -134,7 +134,7 @@ def test_an_index_that_has_default_privileges_loses_them_once(
 ):
     connection, url_of = supabase
     with monkeypatch.context() as patch:  # as the first release made it
-        for name in ("settle", "revoke_defaults", "copy"):
+        for name in ("restrict", "revoke_defaults", "copy"):
             patch.setattr(f"latefold.stores.remote.pgvector.privileges.{name}", lambda *_: None)
         with Index(url_of("owner")) as index:
             index.add(IDS, SETS)
@@ -244,7 +244,7 @@ def test_an_encoder_past_the_limit_is_refused(url):
 
 
 def test_recall_in_a_narrow_cone_that_arrives_late(url, shared):
-    """The first fit is made from one document outside the cone."""
+    """It is first trained on one document outside the cone."""
     data = runpy.run_path(shared / "data" / "vectors.py")["load"]("selqa")
     documents = np.split(data["tokens"], data["offsets"][1:-1])[:1000]
     documents[1:], queries = oracle.cone(documents[1:], 0), oracle.cone(list(data["queries"][:40]), 0)

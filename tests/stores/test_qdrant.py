@@ -121,7 +121,7 @@ def documents(count):
     )
 
 
-def test_requests_are_settled_indexed_and_deep_enough(server):
+def test_requests_are_synchronous_indexed_and_deep_enough(server):
     ids, vectors = documents(150)
     with Index(f"{server.url}?table=notes&shards=3&replicas=2") as index:
         index.add(ids, vectors, metadata=[{"even": n % 2 == 0} for n in range(150)])

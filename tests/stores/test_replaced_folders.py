@@ -41,7 +41,7 @@ def test_lancedb_follows_the_new_index(tmp_path, how):
     assert held(url) == {*NEW, "more"}
 
 
-def test_lancedb_drops_no_table_of_a_copy_that_is_put_back_during_a_sweep(tmp_path, monkeypatch):
+def test_lancedb_drops_no_table_of_a_copy_that_is_put_back_during_cleanup(tmp_path, monkeypatch):
     with Index(url := f"lancedb://{tmp_path}/db") as index:
         add(index, OLD)
         shutil.copytree(tmp_path / "db", tmp_path / "copy")

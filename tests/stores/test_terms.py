@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from latefold.core import filters
 from latefold.core.metadata_index import MetadataIndex
 from latefold.stores.remote import terms
-from latefold.stores.remote.driver import Has
+from latefold.stores.remote.driver import HasAny
 
 KEYS = st.sampled_from(["a", "b"])
 SHORT = st.one_of(
@@ -34,7 +34,7 @@ def cases(ordered):
 def passes(test, held):
     if isinstance(test, bool):
         return test
-    if isinstance(test, Has):
+    if isinstance(test, HasAny):
         return not held.isdisjoint(test.terms)
     results = [passes(part, held) for part in test.parts]
     return {"all": all(results), "any": any(results), "none": not any(results)}[test.how]
@@ -52,7 +52,7 @@ def verdicts(where, metadata):
 
 @settings(max_examples=300, derandomize=True, deadline=None)
 @given(cases(SHORT))
-def test_terms_settle_ordinary_values_exactly(case):
+def test_terms_decide_ordinary_values_exactly(case):
     expected, passed = verdicts(*case)
     assert passed == expected
 

@@ -86,13 +86,13 @@ def _children(value: Any, step: str) -> list[Any]:
 
 
 def _scalars(stored: Any) -> list[Scalar]:
-    """The value itself, or its list's items. Not nested ones."""
+    """The value itself, or the items of a list. Nested lists and objects are left out."""
     items = stored if isinstance(stored, list) else [stored]
     return [Scalar(_TYPES[type(item)], item) for item in items if type(item) in _TYPES]
 
 
 def constant(node: Filter) -> bool | None:
-    """The answer for every document, where empty lists and dictionaries settle it. Otherwise None."""
+    """True or False if the filter gives that for every document, as `{}` does. Otherwise None."""
     if isinstance(node, Not):
         return None if (inner := constant(node.part)) is None else not inner
     if isinstance(node, And | Or):
@@ -175,7 +175,7 @@ def _listed(operator: str, operand: Any) -> list[Any]:
 
 
 def _operand(key: str, operand: Any) -> list[Scalar]:
-    """The stored values that equal it, in order. Only an instant has several."""
+    """The stored values that equal an operand, in order. Only a date and time has several spellings."""
     value = unboxed(operand)
     if isinstance(value, Temporal):
         try:

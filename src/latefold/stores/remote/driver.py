@@ -1,7 +1,7 @@
 """What a database must do to hold an index. A driver knows nothing of documents, metadata or encoders.
 
 An index is one small *state*, which changes only by compare-and-swap, and *generations*. A generation is a
-table of rows, one a passage, with the fit that folded them. A driver's module has `connect(url: Url)`,
+table of rows, one a passage, with the trained state that encoded them. A driver's module has `connect(url)`,
 which creates nothing. The URL's `?table=` names the index (see `urls.py`), and every table or collection that
 the driver makes has a name that begins with it. A driver must:
 
@@ -20,7 +20,7 @@ import numpy as np
 
 from ...training.trained_state import Shape
 
-MAX_TERMS = 4096  # in a row, and in one `Has`
+MAX_TERMS = 4096  # in a row, and in one `HasAny`
 Field = Literal["record", "label", "text"]
 Found = tuple[str, list[bytes]]  # a row's key, and the fields that were asked for, in that order
 
@@ -35,36 +35,36 @@ class Gone(Exception):
 
 class Row(NamedTuple):
     key: str  # 32 lower-case hex digits, so also a UUID
-    terms: list[int]  # 1 to MAX_TERMS distinct integers in [0, 2**63): all that a filter sees
+    terms: list[int]  # 1 to MAX_TERMS distinct integers in [0, 2**63): what filters test (see `terms.py`)
     vector: np.ndarray  # float32 with a mean near zero, of length near 1. Never read back, so quantise it
     record: bytes  # compressed tokens. Fetching these is most of a search's time, and they do not compress
-    label: bytes
+    label: bytes  # the document's id and metadata (see `rows.py`)
     text: bytes
 
 
 @dataclass(frozen=True)
-class Has:
+class HasAny:
     """Rows that have at least one of these 1 to MAX_TERMS terms."""
 
     terms: tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class Join:
+class Boolean:
     """Rows that match all, any or none of one or more parts."""
 
     how: Literal["all", "any", "none"]
-    parts: tuple["Where", ...]
+    parts: tuple["TermFilter", ...]
 
 
-Where = Has | Join  # at most 8 levels deep, with at most 64 of `Has` and 16,384 terms
+TermFilter = HasAny | Boolean  # at most 8 levels deep, with at most 64 of `HasAny` and 16,384 terms
 
 
 class Driver(Protocol):
-    location: str  # the URL, fit to print
+    location: str  # the URL, without credentials
     encoding: str  # how it keeps vectors, for `info`: "bit", "half", ...
     shape: Shape  # the encoder that suits its ANN index best, for tokens of width 128
-    graph: bool  # whether `nearest` visits only some rows, so that a longer list has a better top
+    graph: bool  # whether `nearest` visits only some rows, so that a larger limit finds better ones
     max_size: int  # the longest vector that it can index
     min_limit: int  # a `nearest` of fewer rows would be no quicker
     max_limit: int  # the most rows that it can return
@@ -80,17 +80,17 @@ class Driver(Protocol):
         """
 
     def create(self, generation: str, size: int, trained: bytes) -> None:
-        """Make an empty generation for vectors of `size` numbers, and keep `fit` (some megabytes) with it.
-        Its name is 8 hex digits, and is never used twice.
+        """Make an empty generation for vectors of `size` numbers, and store `trained` (some megabytes) with
+        it. Its name is 8 hex digits, and is never used twice.
         """
 
     def trained(self, generation: str) -> bytes: ...
 
     def generations(self) -> list[str]:
-        """All that exist, even in part."""
+        """The names of all generations, including half-made ones."""
 
     def drop(self, generation: str) -> None:
-        """Remove whatever there is of it, if anything."""
+        """Remove a generation, which may be half-made or missing."""
 
     def write(self, generation: str, rows: Sequence[Row], remove: Sequence[str]) -> None:
         """Insert or replace `rows`, in order, then delete the keys in `remove`, which need not exist. Either
@@ -99,26 +99,26 @@ class Driver(Protocol):
 
     def compact(self, generation: str, *, everything: bool) -> None:
         """Build or refresh the ANN index if that is due; with `everything`, do so anyway, and compact. This
-        follows each add and each refit, so it must be quick when nothing is due.
+        follows each add and each retraining, so it must be quick when nothing is due.
         """
 
     def nearest(
-        self, generation: str, query: np.ndarray, limit: int, where: Where | None
+        self, generation: str, query: np.ndarray, limit: int, where: TermFilter | None
     ) -> tuple[list[str], np.ndarray]:
         """About the `limit` matching rows whose vectors have the largest dot product with a float32 query of
         length 1, best first: their keys, and estimates that rise in step with that product. It sees rows
-        that `tidy` has not. Returning fewer than `limit` is safe but slow: every match is then scored.
+        that are not indexed yet. Returning fewer than `limit` is safe but slow: every match is then scored.
         """
 
     def fetch(self, generation: str, keys: Sequence[str], fields: Sequence[Field]) -> list[Found]:
         """Those of these distinct keys that exist, in any order. There is at least one key and one field."""
 
-    def scan(self, generation: str, where: Where | None, fields: Sequence[Field]) -> Iterator[Found]:
+    def scan(self, generation: str, where: TermFilter | None, fields: Sequence[Field]) -> Iterator[Found]:
         """Every matching row, in any order and in bounded memory. `fields` may be empty. A row that exists
         throughout comes exactly once. The caller makes other calls meanwhile, and may stop early.
         """
 
-    def count(self, generation: str, where: Where | None) -> int:
+    def count(self, generation: str, where: TermFilter | None) -> int:
         """Exactly how many rows match."""
 
     def size(self, generation: str) -> int | None:

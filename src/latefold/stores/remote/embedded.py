@@ -15,15 +15,15 @@ from .urls import Url
 
 
 @dataclass
-class Shared:
+class Database:
     client: Any
     close: Callable[[], None]
-    lock: AbstractContextManager[Any] = field(default_factory=forks.Lock)  # none is safe for threads
+    lock: AbstractContextManager[Any] = field(default_factory=forks.Lock)  # neither client is thread-safe
     users: int = 0
 
 
-class _Guard:
-    """A client's lock, which lets nobody use it once another folder has taken the place of its own."""
+class _FolderLock:
+    """A client's lock. It raises an error once the database's folder has been replaced or removed."""
 
     def __init__(self, lock: AbstractContextManager[Any], path: str) -> None:
         self._lock, self._path, self._identity = lock, path, disk.identity(path)
@@ -41,11 +41,11 @@ class _Guard:
 
 
 _lock = forks.Lock()
-_open: dict[object, Shared] = {}
+_open: dict[object, Database] = {}
 
 
 def folder(url: Url) -> str | None:
-    """The path in a URL with no host."""
+    """The folder of an embedded database, or None if the URL names a server."""
     parts = urlsplit(url.rest, allow_fragments=False)
     if parts.netloc:
         return None
@@ -62,11 +62,11 @@ def check_folder(path: str, marker: str, database: str) -> None:
         raise ValueError(f"{os.path.realpath(path)} exists, and is not a {database} folder: give a new path")
 
 
-def _started(path: str, start: Callable[[str], Shared]) -> Shared:
-    """These databases flush and clean up by path, so theirs is one that cannot lead to another folder."""
+def _started(path: str, start: Callable[[str], Database]) -> Database:
+    """These databases write by path, so they get a pinned one, which never leads to a replacement."""
     with ExitStack() as stack:
         database = start(str(stack.enter_context(disk.pinned(Path(path)))))
-        guard = _Guard(database.lock, path)
+        guard = _FolderLock(database.lock, path)
 
         def stop() -> None:
             try:
@@ -76,11 +76,12 @@ def _started(path: str, start: Callable[[str], Shared]) -> Shared:
                     raise
 
         stack.callback(stop)
-        return Shared(database.client, stack.pop_all().close, guard)
+        return Database(database.client, stack.pop_all().close, guard)
 
 
 @contextmanager
-def shared(path: str, start: Callable[[str], Shared]) -> Iterator[Shared]:
+def shared(path: str, start: Callable[[str], Database]) -> Iterator[Database]:
+    """The database in this folder. The first user starts it, and the last one stops it."""
     with suppress(FileExistsError):  # a file, which `start` refuses
         os.makedirs(path, exist_ok=True)
     key = os.getpid(), path, disk.identity(path)  # a forked child must not write through its parent's client

@@ -1,4 +1,4 @@
-"""One table of rows, with the one fit that folded them all. The fit never changes."""
+"""One table of rows, with the trained state that encoded them. Retraining makes a new generation."""
 
 import io
 import time
@@ -19,12 +19,12 @@ from ...core.tokens import TokenSets
 from ...kernels.jit import parallel_for
 from ...training.trained_state import TrainedState, folded
 from ..protocol import damage_in
-from .driver import MAX_TERMS, Driver, Field, Found, Has, Join, Where
+from .driver import MAX_TERMS, Boolean, Driver, Field, Found, HasAny, TermFilter
 from .rows import Label, document_rows, first_key, key_of, read_content, read_records
 from .state import State
 from .terms import FIRST, id_term, prefilter
 
-_FIRSTS = Has((FIRST,))
+_FIRST_PASSAGES = HasAny((FIRST,))
 _READ_ROWS = 1024  # in one request, on a database that can read them as of one commit
 _WRITE_ROWS = 512  # bounds the float encodings in memory
 
@@ -54,7 +54,7 @@ class Generation:
     def create(
         cls, driver: Driver, name: str, trained: TrainedState, sample: TokenSets | None
     ) -> "Generation":
-        """With no sample, it only keeps a given encoder until there are documents."""
+        """Without a sample, the generation only stores the user's encoder until documents arrive."""
         encoder, scale = trained.encoder, 1.0
         assert encoder
         if sample:
@@ -75,7 +75,7 @@ class Generation:
             return cls(driver, state.generation, trained, scale)
 
     def vectors(self, sets: TokenSets, threads: int | None) -> np.ndarray:
-        """Encodings less their mean, which keeps every query's order and suits graphs and quantisers."""
+        """Centred and scaled encodings. Every query ranks them as before, and ANN indexes do better."""
         (partition,) = self.trained.partitions
         out = np.empty((len(sets), partition.encoder.size), np.float32)
 
@@ -94,14 +94,14 @@ class Generation:
         distinct = list(dict.fromkeys(keys))
         return dict(self.driver.fetch(self.name, distinct, fields)) if distinct else {}
 
-    def keys(self, where: Where | None) -> list[str]:
+    def keys(self, where: TermFilter | None) -> list[str]:
         return [key for key, _ in self.driver.scan(self.name, where, [])]
 
     def count(self) -> int:
-        return self.driver.count(self.name, _FIRSTS)
+        return self.driver.count(self.name, _FIRST_PASSAGES)
 
-    def rough_rows(self, where: Where | None) -> int:
-        """As of the last few seconds: good for choosing how to search, and for nothing else."""
+    def cached_count(self, where: TermFilter | None) -> int:
+        """A row count that may be ten seconds old. Use it only to plan a search."""
         return self._counts(where, time.monotonic() // 10)
 
     def select(self, selection: Selection) -> Iterator[Label]:
@@ -109,14 +109,14 @@ class Generation:
             keys = batched(map(key_of, selection.ids), _READ_ROWS)
             found: Iterable = (row for run in keys for row in self.fetch(run, "label").items())
         elif test := prefilter(selection.where, None):
-            where: Where = _FIRSTS if test is True else Join("all", (_FIRSTS, test))
+            where: TermFilter = _FIRST_PASSAGES if test is True else Boolean("all", (_FIRST_PASSAGES, test))
             found = self.driver.scan(self.name, where, ["label"])
         else:
             found = []
         return (label for rows in batched(found, _READ_ROWS) for label in selection.matching(rows).values())
 
     def get(self, ids: Sequence[str], vectors: bool) -> list[Document | None]:
-        """Each document comes from one request, for all the rows that its own label lists."""
+        """Read each document's rows in one request, so that they belong to one version."""
         fields: list[Field] = ["label", "text", "record"] if vectors else ["label", "text"]
         found: dict[str, Document] = {}
         wanted = [(id, [key_of(id)]) for id in ids]
@@ -145,16 +145,18 @@ class Generation:
     def tokens(self, id: str, passage: int) -> np.ndarray | None:
         for label in self.select(Selection(ids={id})):
             keys = label.keys()[passage : passage + 1]
-            for key, (stamp, record) in self.fetch(keys, "label", "record").items():
-                return self.decode([record]).arrays[0] if label.owns(key, stamp) else None
+            for key, (stored, record) in self.fetch(keys, "label", "record").items():
+                return self.decode([record]).arrays[0] if label.owns(key, stored) else None
         return None
 
     def _later_passages(self, ids: Iterable[str]) -> Iterator[str]:
-        """The keys of all but their first passages, with any that an interrupted write left behind."""
+        """The keys of these documents' passages after the first, including any from interrupted writes."""
         for run in batched(ids, MAX_TERMS):
             firsts = set(map(key_of, run))
             # The cheap test comes first, since embedded databases try each in order on every row.
-            where = Join("all", (Join("none", (_FIRSTS,)), Has(tuple({id_term(id) for id in run}))))
+            where = Boolean(
+                "all", (Boolean("none", (_FIRST_PASSAGES,)), HasAny(tuple({id_term(id) for id in run})))
+            )
             yield from (key for key, _ in self.driver.scan(self.name, where, []) if first_key(key) in firsts)
 
     def put(self, batch: Batch, strata: np.ndarray, threads: int | None) -> None:

@@ -13,8 +13,8 @@ def cut(whole: S, size: int) -> list[S]:
 
 
 def requests(rows: Sequence[Row], limit: int, number_bytes: int, database: str) -> Iterator[Sequence[Row]]:
-    """Runs of rows that each make a request under `limit` bytes, with blobs in base64. A row that can never
-    fit is refused before the first run.
+    """Split rows into requests of under `limit` bytes, counting blobs as base64. A row that is too large by
+    itself is refused before anything is sent.
     """
     sizes = [
         1024 + (len(row.vector) + len(row.terms)) * number_bytes + sum(map(len, row[3:])) * 1334 // 1000

@@ -1,4 +1,7 @@
-"""Compare-and-swap on a database that lets only one writer of a revision through, but does not say which."""
+"""Compare-and-swap for a database that accepts one writer of each revision, but does not say which.
+
+Each writer therefore stores a random mark with its proposal, and reads back whose mark was kept.
+"""
 
 import secrets
 from collections.abc import Callable
@@ -6,7 +9,7 @@ from typing import NamedTuple
 
 from .driver import Unavailable
 
-_REMEMBERED = 256
+_REMEMBERED = 256  # marks
 _MARK = 16  # hex digits
 
 

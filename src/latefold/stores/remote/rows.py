@@ -14,34 +14,36 @@ from ...training.strata import TYPICAL_STRATUM
 from .driver import Row
 from .terms import FIRST, id_term, metadata_terms, stratum_term
 
-_STAMP = 8  # a label's first bytes: a hash of the contents, which tells a passage left by another version
+_VERSION_BYTES = 8  # a label begins with a hash of the document, which exposes rows of other versions
 
 
 class Label(NamedTuple):
-    """A document, as its first passage describes it. Its other passages' labels are only the stamp."""
+    """A document's header, stored with its first passage. Its other passages store only `version`."""
 
     id: str
     passages: int
     tokens: int
     metadata: Metadata
-    stamp: bytes
+    version: bytes
 
     @classmethod
     def read(cls, label: bytes) -> "Label":
         try:
-            id, passages, tokens, metadata = fields = read_json(label[_STAMP:].decode(errors="surrogatepass"))
+            id, passages, tokens, metadata = fields = read_json(
+                label[_VERSION_BYTES:].decode(errors="surrogatepass")
+            )
         except SYMPTOMS as error:
             raise damaged("a row's label", error) from error
         if list(map(type, fields)) != [str, int, int, dict] or not 1 <= passages <= tokens < 1 << 48:
             raise damaged("a row's label", "it does not describe a document")
-        return cls(id, passages, tokens, metadata, label[:_STAMP])
+        return cls(id, passages, tokens, metadata, label[:_VERSION_BYTES])
 
     def stored(self) -> bytes:
-        return self.stamp + _utf8(json.dumps(self[:4], ensure_ascii=False))
+        return self.version + _utf8(json.dumps(self[:4], ensure_ascii=False))
 
     def owns(self, key: str, label: bytes) -> bool:
         """Whether the row with this key and label is of this version of the document."""
-        return passage_of(key) < self.passages and label[:_STAMP] == self.stamp
+        return passage_of(key) < self.passages and label[:_VERSION_BYTES] == self.version
 
     def keys(self) -> list[str]:
         return [key_of(self.id, passage) for passage in range(self.passages)]
@@ -90,7 +92,7 @@ def read_records(records: Sequence[bytes]) -> tuple[list[np.ndarray], list[int]]
 
 
 def row_terms(label: Label) -> tuple[list[int], list[int]]:
-    """For a document's first passage, and for its others."""
+    """The terms of a document's first passage, and the terms of each later one."""
     terms = [id_term(label.id), *metadata_terms(label.metadata)]
     return [FIRST, *terms], terms
 
@@ -99,9 +101,9 @@ def with_stratum(terms: list[int], stratum: int) -> list[int]:
     return terms if stratum == TYPICAL_STRATUM else [*terms, stratum_term(int(stratum))]
 
 
-def _stamp(metadata: str, texts: list[str | None], records: list[np.ndarray]) -> bytes:
-    """Text stands for its tokens, so that two workers whose models round differently write one version."""
-    digest = blake2b(json.dumps([metadata, texts]).encode(), digest_size=_STAMP)
+def _version(metadata: str, texts: list[str | None], records: list[np.ndarray]) -> bytes:
+    """Hash text in place of its tokens, so that workers whose models round differently agree."""
+    digest = blake2b(json.dumps([metadata, texts]).encode(), digest_size=_VERSION_BYTES)
     for text, record in zip(texts, records, strict=True):
         if text is None and len(texts) > 1:
             digest.update(record.data)
@@ -111,13 +113,15 @@ def _stamp(metadata: str, texts: list[str | None], records: list[np.ndarray]) ->
 def document_rows(
     batch: Batch, strata: np.ndarray, vectors: np.ndarray, records: list[np.ndarray]
 ) -> list[Row]:
-    """Each document's first passage comes after its others, since it is what makes the document exist."""
+    """The rows to write. A document's first passage comes last, because it makes the document visible."""
     fields, lengths, rows = batch.fields, batch.sets.lengths.tolist(), []
     stop = len(lengths)
     for start in reversed([row for row, passage in enumerate(fields.passages) if not passage]):
         metadata = fields.metadata[start]
-        stamp = _stamp(metadata, fields.texts[start:stop], records[start:stop])
-        label = Label(fields.ids[start], stop - start, sum(lengths[start:stop]), json.loads(metadata), stamp)
+        version = _version(metadata, fields.texts[start:stop], records[start:stop])
+        label = Label(
+            fields.ids[start], stop - start, sum(lengths[start:stop]), json.loads(metadata), version
+        )
         first, other = row_terms(label)
         for row in range(start, stop):
             rows.append(
@@ -126,7 +130,7 @@ def document_rows(
                     with_stratum(other if row > start else first, strata[row]),
                     vectors[row],
                     lengths[row].to_bytes(4, "little") + records[row].tobytes(),
-                    stamp if row > start else label.stored(),
+                    version if row > start else label.stored(),
                     _content(fields.texts[row], fields.attachments[row]),
                 )
             )

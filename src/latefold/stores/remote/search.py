@@ -20,19 +20,19 @@ from .strata import Stratum, divide
 from .terms import prefilter
 
 _POLICY = policy.Policy(start=2.75, growth=0.5)  # a round trip costs as much as dozens of records
-_RERANK_SHARE = 0.7  # of the misses that a recall allows; the rest are left to a graph
-_MARGIN = 4  # times the depth to ask for: a graph is accurate only at the top of its list
-_MARGIN_ROWS = 18_000  # past the size at which that was measured, the margin grows
-_SCAN_MARGIN = 2.5  # the same for an index that visits every row: enough for a round or two more
-_WIDEN = 3  # between the lengths of two lists that are compared
-_JUDGED = 5  # times k: the top on which they must agree
+_RERANK_SHARE = 0.7  # of the misses that a recall allows; a graph index may cause the rest
+_MARGIN = 4  # rows asked for per row reranked: a graph is accurate only at the top of its list
+_MARGIN_ROWS = 18_000  # the margin grows in tables with more rows than this
+_SCAN_MARGIN = 2.5  # the margin for an index that visits every row: enough to deepen once or twice
+_WIDEN = 3  # the ratio between the lengths of two shortlists that are compared
+_JUDGED = 5  # the two shortlists must agree on this many times k rows
 _FETCH_ROWS = 256
 
 Scores = dict[str, float]  # by key
 
 
 def _best(scores: Scores, count: int) -> Scores:
-    """The best documents' best passages, in order."""
+    """The best passage of each of the `count` best documents, best first."""
     best: dict[str, str] = {}
     for key in sorted(sorted(scores), key=scores.__getitem__, reverse=True):
         best.setdefault(first_key(key), key)
@@ -42,7 +42,7 @@ def _best(scores: Scores, count: int) -> Scores:
 
 
 def _extended(estimates: np.ndarray, length: int) -> np.ndarray:
-    """Continued past the shortlist's end. Estimates fall by about as much with each doubling of the rank."""
+    """Extrapolate estimates to `length` ranks. They fall by about as much with each doubling of the rank."""
     fall = (estimates[len(estimates) // 4] - estimates[-1]) / 2
     doublings = np.log2(np.arange(len(estimates), length) / len(estimates))
     return np.concatenate([estimates, estimates[-1] - fall * doublings], dtype=np.float32)
@@ -56,7 +56,7 @@ class _Shortlist:
     limit: int = 0
     keys: list[str] = field(default_factory=list)
     estimates: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
-    whole: bool = False  # then `keys` are all of its rows, in no order
+    whole: bool = False  # if so, `keys` holds every row of the stratum, unordered
 
 
 @dataclass
@@ -81,7 +81,7 @@ class Searcher:
         self.filtered = search.where is not None or search.subset is not None
         test = prefilter(search.where, search.subset)
         where = None if isinstance(test, bool) else test
-        self.rows = generation.rough_rows(where) if where else rows * bool(test)
+        self.rows = generation.cached_count(where) if where else rows * bool(test)
         self.strata: list[Stratum] = []  # none, if every row is to be scored
         self.rare: set[str] = set()
         if self.rows and search.candidates:
@@ -113,7 +113,7 @@ class Searcher:
         return [dict(zip(found, codec.score(query, *records).tolist(), strict=True)) for query in queries]
 
     def _exhaustive(self, queries: TokenSets) -> list[Scores]:
-        """One pass for all the queries. It keeps spares, for documents that are deleted meanwhile."""
+        """Score every matching row, in one pass for all queries. Spare hits cover concurrent deletes."""
         results: list[Scores] = [{} for _ in queries.arrays]
         labels, kept = self.generation.select(self.selection) if results else (), 2 * self.search.k + FEWEST
         for keys in batched((key for label in labels for key in label.keys()), _FETCH_ROWS):  # noqa: SIM118
@@ -132,9 +132,9 @@ class Searcher:
     def _nearest(
         self, stratum: Stratum, vector: np.ndarray, limit: int, *, check: bool
     ) -> tuple[int, list[str], np.ndarray]:
-        """The length asked for in the end, and the shortlist.
+        """Ask the database for a shortlist. Return the limit that was finally used, the keys and estimates.
 
-        A graph loses ever more of the best rows as it grows, and says nothing of it. So with `check`, the
+        A graph index silently misses more of the best rows as it grows. So with `check`, the
         list is lengthened until its top is one that a much shorter search found too.
         """
         driver, most = self.generation.driver, min(self.generation.driver.max_limit, stratum.rows)
@@ -154,7 +154,7 @@ class Searcher:
         return limit, keys, estimates
 
     def _shortlisted(self, query: TokenSets) -> Scores | None:
-        """Scores down the database's shortlists, as deep as is needed, or None if all must be scored."""
+        """Rerank shortlists until the recall is met. Return None if every row must be scored instead."""
         if not self.strata:
             return None
         search, encoder = self.search, self.generation.trained.partitions[0].encoder
@@ -189,7 +189,7 @@ class Searcher:
                 return scored.scores
 
     def _lengthen(self, shortlist: _Shortlist, vector: np.ndarray, depth: int) -> bool:
-        """Make it reach this depth. False if that cannot be done, or costs more than taking every row."""
+        """Extend a shortlist to `depth`. Return False if that fails, or costs more than scoring all rows."""
         driver, stratum = self.generation.driver, shortlist.stratum
         if 2 * depth >= stratum.rows or depth > driver.max_limit:
             return False
@@ -221,7 +221,7 @@ class Searcher:
         return policy.expected_misses(_POLICY, estimates, scores, policy.distinct(sketched), rows, threshold)
 
     def _hits(self, scores: Scores) -> list[Hit]:
-        """The best k that are still there, and still allowed."""
+        """The k best documents that still exist and still match the filter."""
         hits: list[Hit] = []
         for run in batched(_best(scores, len(scores)), self.search.k):
             rows = self.generation.fetch([*run, *map(first_key, run)], "label", "text")

@@ -15,8 +15,8 @@ from ..protocol import check_settings
 from .driver import Driver, Unavailable
 
 FORMAT = 2
-_NAME = re.compile(r"\w+", re.ASCII)  # a generation's, which becomes part of a table's
-PATIENCE = 20.0  # seconds without a heartbeat, after which a refit is taken for dead and called off
+_NAME = re.compile(r"\w+", re.ASCII)  # a generation's name becomes part of a table's name
+HEARTBEAT_TIMEOUT = 20.0  # seconds without a heartbeat, after which a retraining is cancelled
 
 
 @dataclass(frozen=True)
@@ -24,13 +24,13 @@ class State:
     token_bits: int
     dim: int | None = None
     model: dict[str, Any] | None = None
-    shape: list[int] | None = None  # the user's choice
+    shape: list[int] | None = None  # the encoder's shape, if the user chose it
     generation: str | None = None
-    building: str | None = None  # the generation that a refit is filling
-    beat: int = 0
-    fitted: int = 0  # rows at the last fit
-    reviewed: int = 0  # rows at the last review
-    changes: int = 0  # since then, by writers that have closed
+    building: str | None = None  # the generation that a retraining is filling
+    beat: int = 0  # changes for as long as that retraining is alive
+    fitted: int = 0  # rows at the last training
+    reviewed: int = 0  # rows at the last review (see `training/drift.py`)
+    changes: int = 0  # rows changed since then, by writers that have closed
     strata: list[int] = field(default_factory=list)  # the untypical ones that the generation's rows may be in
     format: int = FORMAT
 
@@ -49,12 +49,14 @@ def _checked(state: State) -> State:
     return state
 
 
-class Ledger:
+class SharedState:
+    """The state as the database holds it for all processes."""
+
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
 
     def create(self, state: State) -> None:
-        """Unless another writer just has."""
+        """Store the first state, unless another writer has already done so."""
         self._driver.swap(0, json.dumps(asdict(state)))
 
     def _revision(self) -> tuple[int, State]:
@@ -77,12 +79,12 @@ class Ledger:
             if edited is None or self._driver.swap(revision, json.dumps(asdict(edited) | {"format": FORMAT})):
                 return edited or state
 
-    def change_build(self, name: str, **fields: Any) -> State:
-        """Change nothing unless this generation is still the one being built."""
+    def change_if_building(self, name: str, **fields: Any) -> State:
+        """Set these fields, but only if generation `name` is still being built."""
         return self.change(lambda now: replace(now, **fields) if now.building == name else None)
 
-    def note_strata(self, generation: str, strata: list[int]) -> None:
-        """To be called before rows of these strata are written, so that no search can overlook them."""
+    def add_strata(self, generation: str, strata: list[int]) -> None:
+        """Call this before writing rows of these strata, so that no search overlooks them."""
 
         def edit(now: State) -> State | None:
             return (
@@ -91,26 +93,26 @@ class Ledger:
 
         self.change(edit)
 
-    def settled(self) -> State:
-        """The state once no refit is under way. Calling off a live one wastes its work, but loses nothing."""
+    def wait_until_idle(self) -> State:
+        """Wait until no retraining is under way. Cancelling a live one by mistake loses no data."""
         seen, since = None, 0.0
         while (state := self.read()).building:
             if (state.building, state.beat) != seen:
                 seen, since = (state.building, state.beat), time.monotonic()
-            elif time.monotonic() - since > PATIENCE:
-                self.change_build(state.building, building=None)
+            elif time.monotonic() - since > HEARTBEAT_TIMEOUT:
+                self.change_if_building(state.building, building=None)
             time.sleep(0.05)
         return state
 
     @contextmanager
-    def beating(self, name: str) -> Iterator[None]:
+    def heartbeat(self, name: str) -> Iterator[None]:
         """Show waiting writers that this build is alive."""
         done = threading.Event()
 
         def beat() -> None:
-            while not done.wait(PATIENCE / 4):
+            while not done.wait(HEARTBEAT_TIMEOUT / 4):
                 with suppress(Unavailable):
-                    self.change_build(name, beat=time.time_ns())
+                    self.change_if_building(name, beat=time.time_ns())
 
         thread = threading.Thread(target=beat, daemon=True)
         thread.start()

@@ -1,4 +1,4 @@
-"""A database store's verbs. It keeps nothing but a cache of the current fit, so any process can open it."""
+"""The store for every database. It only caches the current generation, so any process can open it."""
 
 import math
 import pickle
@@ -24,11 +24,11 @@ from ...training.drift import review_is_due
 from ...training.trained_state import Shape, TrainedState
 from ..maintenance import deferrable
 from ..protocol import CLOSED, Options, Search, check_refoldable, check_width, describe
-from . import refit
+from . import retraining
 from .driver import Driver, Gone, Unavailable
 from .generation import Generation, Selection
 from .search import Searcher
-from .state import Ledger, State, untypical
+from .state import SharedState, State, untypical
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -36,17 +36,17 @@ _COUNTED = 20_000  # documents whose tokens `info` counts; it scales up from the
 
 
 def _while_open(
-    verb: Callable[Concatenate["RemoteStore", P], T],
+    method: Callable[Concatenate["RemoteStore", P], T],
 ) -> Callable[Concatenate["RemoteStore", P], T]:
     """Refuse a call that begins after `close`, and keep the driver open for one that began before."""
 
-    @wraps(verb)
+    @wraps(method)
     def guarded(store: "RemoteStore", /, *args: P.args, **kwargs: P.kwargs) -> T:
         store._calls.add(call := object())
         try:
             if store._closed:
                 raise ValueError(CLOSED)
-            return verb(store, *args, **kwargs)
+            return method(store, *args, **kwargs)
         finally:
             store._calls.remove(call)
             store._release()
@@ -56,12 +56,12 @@ def _while_open(
 
 class RemoteStore:
     def __init__(self, driver: Driver, options: Options) -> None:
-        self.driver, self._ledger, self._threads = driver, Ledger(driver), options.threads
+        self.driver, self._state, self._threads = driver, SharedState(driver), options.threads
         self._cached: Generation | None = None
         self._maintenance_lock = forks.Lock()
         self._calls: set[object] = set()  # under way
         self._closed, self._released = False, threading.Lock()
-        self._changes, self._uncounted = 0, math.inf  # rows written since the last review, and the last count
+        self._changes, self._uncounted = 0, math.inf  # rows changed since the last review and row count
         try:
             self._open(options)
         except BaseException:
@@ -72,14 +72,14 @@ class RemoteStore:
         if options.encoding:
             raise ValueError(f"{self.driver.location} keeps encodings in its own way: leave encoding out")
         if given := options.encoder:
-            refit.check_size(self.driver, given.size)
+            retraining.check_size(self.driver, given.size)
         if options.create and self.driver.state() is None:
-            self._ledger.create(State(options.token_bits or 8))
-        while given and not (state := self._ledger.settled()).generation:
+            self._state.create(State(options.token_bits or 8))
+        while given and not (state := self._state.wait_until_idle()).generation:
             trained = TrainedState(TokenCodec(given.dim, state.token_bits), given=given)
-            refit.rebuild(self.driver, state, None, trained, None, None, loading=True)
+            retraining.rebuild(self.driver, state, None, trained, None, None, loading=True)
         held = self._read(lambda _, generation: generation.trained.given, None) if given else None
-        options.check_against(self._ledger.read().token_bits, self.driver.encoding, held)
+        options.check_against(self._state.read().token_bits, self.driver.encoding, held)
 
     def _generation(self, state: State) -> Generation | None:
         cached = self._cached
@@ -88,7 +88,7 @@ class RemoteStore:
         return cached if state.generation else None
 
     def _attempt(self, action: Callable[[State, Generation | None], T], read: Callable[[], State]) -> T:
-        """Run it again whenever it fails because a refit has dropped its generation."""
+        """Run `action` on the current generation, and again if a retraining drops that meanwhile."""
         while True:
             state = read()
             try:
@@ -96,68 +96,66 @@ class RemoteStore:
             except Unavailable:
                 raise
             except Exception as error:
-                if self._ledger.read().generation != state.generation:
+                if self._state.read().generation != state.generation:
                     continue
                 if isinstance(error, Gone):
                     raise DamagedIndexError(f"{self.driver.location} has lost its table of rows") from None
                 raise
 
     def _read(self, action: Callable[[State, Generation], T], empty: T) -> T:
-        return self._attempt(lambda state, held: action(state, held) if held else empty, self._ledger.read)
+        return self._attempt(lambda state, held: action(state, held) if held else empty, self._state.read)
 
     def _write(self, action: Callable[[State, Generation | None], object]) -> None:
-        """Repeat it until no refit can have missed it."""
+        """Run `action`, and again if a retraining may have copied the rows before it wrote them."""
 
         def once(state: State, generation: Generation | None) -> bool:
             action(state, generation)
-            return self._ledger.settled().generation == state.generation
+            return self._state.wait_until_idle().generation == state.generation
 
-        while not self._attempt(once, self._ledger.settled):
+        while not self._attempt(once, self._state.wait_until_idle):
             pass
 
     @property
     @_while_open
     def dim(self) -> int | None:
-        return self._attempt(lambda state, _: state.dim, self._ledger.read)  # which checks it against the fit
+        return self._attempt(
+            lambda state, _: state.dim, self._state.read
+        )  # loading the generation verifies it
 
     @property
     @_while_open
     def model(self) -> dict[str, Any] | None:
-        return self._ledger.read().model
+        return self._state.read().model
 
     @_while_open
     def bind_model(self, model: dict[str, Any]) -> dict[str, Any]:
-        return (
-            self._ledger.change(lambda now: None if now.model else replace(now, model=model)).model or model
-        )
+        return self._state.change(lambda now: None if now.model else replace(now, model=model)).model or model
 
     @_while_open
     def put(self, batches: Iterable[Batch]) -> None:
         rows = 0
-        for batch in _all_checked(batches):
+        for batch in _spooled(batches):
             self._write(partial(self._put, batch, not rows))
             rows += len(batch.sets)
         self._maintain(rows)
 
     def _put(self, batch: Batch, first: bool, state: State, generation: Generation | None) -> None:
         check_width(batch.sets, state.dim, f"document {batch.fields.ids[0]!r}")
-        dwarfed = first and refit.is_dwarfed(state, len(batch.sets))
-        while dwarfed or not (
-            generation and generation.trained.partitions
-        ):  # then the fit is made from this batch
+        retrain_first = first and retraining.should_precede(state, len(batch.sets))
+        while retrain_first or not (generation and generation.trained.partitions):  # train on this batch
             self._rebuild(state, generation, batch.sets, loading=True)
-            if self._ledger.settled().generation != state.generation:
-                return  # `_write` comes round again
+            if self._state.wait_until_idle().generation != state.generation:
+                return  # `_write` calls this again, with the new generation
         strata = generation.trained.profile(batch.sets).strata
         if not set(present := untypical(strata)) <= set(state.strata):
-            self._ledger.note_strata(generation.name, present)
+            self._state.add_strata(generation.name, present)
         generation.put(batch, strata, self._threads)
 
     def _rebuild(
         self, state: State, old: Generation | None, sample: TokenSets, *, loading: bool = False
     ) -> bool:
-        trained = refit.retrain(self.driver, state, old, sample)
-        new = refit.rebuild(self.driver, state, old, trained, sample, self._threads, loading=loading)
+        trained = retraining.retrain(self.driver, state, old, sample)
+        new = retraining.rebuild(self.driver, state, old, trained, sample, self._threads, loading=loading)
         self._cached = new or self._cached
         return new is not None
 
@@ -177,7 +175,7 @@ class RemoteStore:
 
     def _maintain(self, changes: int) -> None:
         def compact(state: State, generation: Generation) -> None:
-            if not self._review(state, generation):  # a refit leaves nothing to tidy
+            if not self._review(state, generation):  # a retraining has compacted already
                 self.driver.compact(generation.name, everything=False)
 
         if not changes:
@@ -189,18 +187,18 @@ class RemoteStore:
                 self._read(compact, None)
 
     def _review(self, state: State, generation: Generation) -> bool:
-        """Refit if that is due, and say whether it did."""
+        """Retrain if that is due, and return whether it did."""
         if state.building or self._uncounted < state.reviewed // 64:  # a count may read the whole table
             return False
         rows, self._uncounted = self.driver.count(generation.name, None), 0
         if not review_is_due(max(self._changes + state.changes, abs(rows - state.reviewed)), rows):
             return False
-        # Noted first, so that other writers do not all review too.
-        self._ledger.change(lambda now: replace(now, reviewed=rows, changes=0))
-        sample, self._changes = refit.read_sample(generation), 0
-        if sample and refit.is_stale(generation.trained, sample, state.fitted, rows):
+        # Recorded first, so that other writers do not all review too.
+        self._state.change(lambda now: replace(now, reviewed=rows, changes=0))
+        sample, self._changes = retraining.read_sample(generation), 0
+        if sample and retraining.is_stale(generation.trained, sample, state.fitted, rows):
             return self._rebuild(state, generation, sample)
-        refit.sweep(self.driver)
+        retraining.drop_unused(self.driver)
         return False
 
     @_while_open
@@ -208,15 +206,15 @@ class RemoteStore:
         def once(state: State, generation: Generation | None) -> bool:
             if shape:
                 check_refoldable(generation.trained if generation else None)
-                refit.check_size(self.driver, math.prod(shape))
+                retraining.check_size(self.driver, math.prod(shape))
                 state = replace(state, shape=list(shape))
-            if generation and (sample := refit.read_sample(generation)):
+            if generation and (sample := retraining.read_sample(generation)):
                 return self._rebuild(state, generation, sample)
             if shape:
                 raise ValueError("this index is empty: add documents before choosing a shape")
             return True
 
-        while not self._attempt(once, self._ledger.settled):
+        while not self._attempt(once, self._state.wait_until_idle):
             pass
         self._read(lambda _, generation: self.driver.compact(generation.name, everything=True), None)
 
@@ -244,7 +242,7 @@ class RemoteStore:
             check_width(queries, state.dim, "the query")
             if not generation.trained.partitions:
                 return nothing
-            rows = state.reviewed or generation.rough_rows(None)
+            rows = state.reviewed or generation.cached_count(None)
             return Searcher(generation, rows, state.strata, search).run(queries, self._threads)
 
         return self._read(action, nothing)
@@ -270,7 +268,7 @@ class RemoteStore:
                 "model": state.model,
             }
 
-        return self._attempt(action, self._ledger.read)
+        return self._attempt(action, self._state.read)
 
     def check(self) -> None:
         raise NotImplementedError
@@ -289,13 +287,13 @@ class RemoteStore:
         try:
             if changes := self._changes:  # so that many short-lived writers still add up to a review
                 with suppress(OSError):
-                    self._ledger.change(lambda now: replace(now, changes=now.changes + changes))
+                    self._state.change(lambda now: replace(now, changes=now.changes + changes))
         finally:
             self.driver.close()
 
 
-def _all_checked(batches: Iterable[Batch]) -> Iterator[Batch]:
-    """The same batches, once the last has passed the door. All but that one wait in a temporary file."""
+def _spooled(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Yield the batches only once all are validated. All but the last wait in a temporary file."""
     with tempfile.TemporaryFile() as spool:
         last, count = None, 0
         for batch in batches:

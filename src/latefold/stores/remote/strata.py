@@ -5,21 +5,21 @@ A row outside the typical stratum has a term for its own, and the state lists th
 
 from typing import NamedTuple
 
-from .driver import Has, Join, Where
+from .driver import Boolean, HasAny, TermFilter
 from .generation import Generation
 from .terms import stratum_term
 
-_RARE = 64  # rows: fewer are quicker to score than to shortlist
+_RARE = 64  # rows: a smaller stratum is quicker to score than to shortlist
 _MOST = 128  # strata: more would take more requests than scoring every row, and pass a filter's limits
 
 
 class Stratum(NamedTuple):
-    where: Where | None
+    where: TermFilter | None
     rows: int  # roughly
 
 
 def divide(
-    generation: Generation, where: Where | None, rows: int, untypical: list[int]
+    generation: Generation, where: TermFilter | None, rows: int, untypical: list[int]
 ) -> tuple[list[Stratum], set[str]]:
     """The strata to shortlist among the rows that match, and the keys of those in rare ones.
 
@@ -29,19 +29,19 @@ def divide(
     if len(untypical) > _MOST:
         return [], set()
 
-    def among(terms: list[int]) -> Where:
-        return _both(where, Has(tuple(terms)))
+    def among(terms: list[int]) -> TermFilter:
+        return _both(where, HasAny(tuple(terms)))
 
     terms, counts = list(map(stratum_term, untypical)), {}
-    if terms and generation.rough_rows(among(terms)) > _RARE:
-        counts = {term: generation.rough_rows(among([term])) for term in terms}
+    if terms and generation.cached_count(among(terms)) > _RARE:
+        counts = {term: generation.cached_count(among([term])) for term in terms}
     common = [term for term, count in counts.items() if count > _RARE]
     strata = [Stratum(among([term]), counts[term]) for term in common]
-    typical = _both(where, Join("none", (Has(tuple(common)),))) if common else where
+    typical = _both(where, Boolean("none", (HasAny(tuple(common)),))) if common else where
     strata.append(Stratum(typical, max(1, rows - sum(stratum.rows for stratum in strata))))
     rare = [term for term in terms if term not in common]
     return strata, set(generation.keys(among(rare)) if rare else ())
 
 
-def _both(where: Where | None, test: Where) -> Where:
-    return Join("all", (where, test)) if where else test
+def _both(where: TermFilter | None, test: TermFilter) -> TermFilter:
+    return Boolean("all", (where, test)) if where else test

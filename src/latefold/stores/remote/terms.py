@@ -1,7 +1,7 @@
 """Metadata as sets of integers, and filters as tests on those, so that every database filters alike.
 
 A value is one term, and each prefix of its sortable digits is another, which makes a range a few hundred
-terms. What terms cannot settle (long strings, huge filters) is let through, and `matches` has the last word.
+terms. Rows that terms cannot decide (long strings, huge filters) are let through, and checked exactly later.
 
 A row has terms for its nested paths only if it also has `_PATHS`. Any other row is let through by a filter
 on a path whose first step is one of its keys.
@@ -15,7 +15,7 @@ from itertools import islice
 from typing import Any, Literal
 
 from ...core.filters import NULL, And, Compare, Filter, In, Not, Or, Scalar, is_position, values_of
-from .driver import MAX_TERMS, Has, Join, Where
+from .driver import MAX_TERMS, Boolean, HasAny, TermFilter
 
 _STRING_BYTES = 20  # enough for a timestamp to the second
 _MAX_DEPTH, _MAX_TESTS, _MAX_FILTER_TERMS = 4, 56, 16_000  # within a driver's limits, once wrapped
@@ -87,7 +87,7 @@ def _paths(path: str, value: Any) -> Iterator[str]:
 
 
 def _add_terms(terms: set[int], metadata: Mapping[str, Any], keys: Iterable[str]) -> bool:
-    """Says whether a row can hold them all."""
+    """Add the terms of these keys. Return False if they are more than a row can hold."""
 
     def every() -> Iterator[int]:
         for key in keys:
@@ -105,78 +105,80 @@ def _add_terms(terms: set[int], metadata: Mapping[str, Any], keys: Iterable[str]
     return True
 
 
-def _range_terms(test: Compare, generous: bool) -> Iterator[int]:
+def _range_terms(test: Compare, superset: bool) -> Iterator[int]:
     key, kind, (digits, whole) = str.__str__(test.key), test.bound.type, _digits(test.bound)
     for place, digit in enumerate(digits):
         for other in range(digit) if test.operator in ("$lt", "$lte") else range(digit + 1, 17):
             yield _term(key, kind, digits[:place] + bytes([other]))
-    if test.operator in ("$lte", "$gte") if whole else generous:
+    if test.operator in ("$lte", "$gte") if whole else superset:
         yield _term(key, kind, digits)
 
 
-def _join(how: Literal["all", "any"], parts: Iterable[Where | bool]) -> Where | bool:
+def _join(how: Literal["all", "any"], parts: Iterable[TermFilter | bool]) -> TermFilter | bool:
     parts, neutral = list(parts), how == "all"
     if (not neutral) in parts:
         return not neutral
     tests = tuple(part for part in parts if not isinstance(part, bool))
-    return Join(how, tests) if len(tests) > 1 else tests[0] if tests else neutral
+    return Boolean(how, tests) if len(tests) > 1 else tests[0] if tests else neutral
 
 
-def _negated(part: Where | bool) -> Where | bool:
-    return not part if isinstance(part, bool) else Join("none", (part,))
+def _negated(part: TermFilter | bool) -> TermFilter | bool:
+    return not part if isinstance(part, bool) else Boolean("none", (part,))
 
 
 class _Translator:
-    """Gives a superset of what matches if `generous`, and otherwise a subset, which is what `Not` needs."""
+    """Translates a filter within a driver's limits. Where it cannot be exact, it matches extra rows if
+    `superset` is set, and otherwise fewer, which is what `Not` needs.
+    """
 
     def __init__(self) -> None:
         self.tests, self.terms = _MAX_TESTS, _MAX_FILTER_TERMS
         self.keys: set[str] = set()  # whose terms are tested
 
-    def has(self, terms: Iterable[int], generous: bool) -> Where | bool:
+    def has(self, terms: Iterable[int], superset: bool) -> TermFilter | bool:
         listed = sorted(set(terms))
         runs = [tuple(listed[at : at + MAX_TERMS]) for at in range(0, len(listed), MAX_TERMS)]
         if len(runs) > self.tests or len(listed) > self.terms:
-            return generous
+            return superset
         self.tests, self.terms = self.tests - len(runs), self.terms - len(listed)
-        return _join("any", map(Has, runs))
+        return _join("any", map(HasAny, runs))
 
-    def filter(self, node: Filter, generous: bool, depth: int) -> Where | bool:
+    def filter(self, node: Filter, superset: bool, depth: int) -> TermFilter | bool:
         if depth > _MAX_DEPTH or not self.tests:
-            return generous
+            return superset
         if isinstance(node, Not):
-            return _negated(self.filter(node.part, not generous, depth + 1))
+            return _negated(self.filter(node.part, not superset, depth + 1))
         if isinstance(node, And | Or):
-            parts = [self.filter(part, generous, depth + 1) for part in node.parts]
+            parts = [self.filter(part, superset, depth + 1) for part in node.parts]
             return _join("all" if isinstance(node, And) else "any", parts)
-        if not isinstance(test := self._leaf(node, generous), bool):
+        if not isinstance(test := self._leaf(node, superset), bool):
             self.keys.add(node.key)
         return test
 
-    def _leaf(self, node: In | Compare, generous: bool) -> Where | bool:
+    def _leaf(self, node: In | Compare, superset: bool) -> TermFilter | bool:
         if isinstance(node, Compare):
-            return self.has(_range_terms(node, generous), generous)
+            return self.has(_range_terms(node, superset), superset)
         key = str.__str__(node.key)
-        missing = NULL in node.values and _negated(self.has([_term("key", key)], not generous))
-        return _join("any", [missing, self.has((_value_term(key, each) for each in node.values), generous)])
+        missing = NULL in node.values and _negated(self.has([_term("key", key)], not superset))
+        return _join("any", [missing, self.has((_value_term(key, each) for each in node.values), superset)])
 
 
-def _unsettled(keys: Iterable[str]) -> list[Where]:
+def _rows_without_terms(keys: Iterable[str]) -> list[TermFilter]:
     """The rows that may lack terms for these keys. No row has any for a position in a list."""
     paths = [key.split(".") for key in keys if "." in key]
     roots = {_term("key", root) for root, *_ in paths}
     always = {_term("key", root) for root, *steps in paths if any(map(is_position, steps))}
-    tests: list[Where] = [Has((_OVERFLOW, *sorted(always)))]
+    tests: list[TermFilter] = [HasAny((_OVERFLOW, *sorted(always)))]
     return (
-        [*tests, Join("all", (Has(tuple(sorted(roots))), Join("none", (Has((_PATHS,)),))))]
+        [*tests, Boolean("all", (HasAny(tuple(sorted(roots))), Boolean("none", (HasAny((_PATHS,)),))))]
         if roots
         else tests
     )
 
 
-def prefilter(where: Filter | None, ids: Iterable[str] | None) -> Where | bool:
+def prefilter(where: Filter | None, ids: Iterable[str] | None) -> TermFilter | bool:
     """A test that every matching row passes, and few others do. True is every row, and False none."""
     translator = _Translator()
     named = ids is None or translator.has(map(id_term, ids), True)
     tested = where is None or translator.filter(where, True, 1)
-    return _join("all", [named, _join("any", [tested, *_unsettled(translator.keys)])])
+    return _join("all", [named, _join("any", [tested, *_rows_without_terms(translator.keys)])])

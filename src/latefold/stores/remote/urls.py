@@ -1,7 +1,8 @@
 """A database's URL: latefold's own two options, and the secrets that must never be printed."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 from urllib.parse import unquote
 
 from .driver import Unavailable
@@ -59,14 +60,32 @@ class Url:
         """The host and path, or only a path."""
         return self.shown.partition("://")[2].partition("?")[0]
 
+    def options(self, **kinds: type) -> dict[str, Any]:
+        """The other options as str, int or bool. A misspelt one is refused, as it may be the one for TLS."""
+        found: dict[str, Any] = {}
+        for pair in filter(None, self.rest.partition("?")[2].split("&")):
+            name, _, text = map(unquote, pair.partition("="))  # not parse_qs, which turns + into a space
+            if name not in kinds:
+                known = ", ".join(["table", "timeout", *kinds])
+                raise ValueError(f"the URL for {self.shown} has an unknown option: it takes {known}")
+            if kinds[name] is bool and text.lower() not in ("true", "false"):
+                raise ValueError(f"the URL's {name} must be true or false")
+            if kinds[name] is int and not (text.isdecimal() and int(text)):
+                raise ValueError(f"the URL's {name} must be a whole number above 0")
+            found[name] = text.lower() == "true" if kinds[name] is bool else kinds[name](text)
+        return found
+
+    def with_secret(self, secret: str) -> "Url":
+        return replace(self, secrets=(*self.secrets, secret)) if secret else self
+
     def hide(self, error: object) -> str:
-        """A client's message on one line, without this URL's secrets."""
+        """An error's message on one line, without this URL's secrets."""
         text = str(error)
         for secret in sorted(self.secrets, key=len, reverse=True):
             text = text.replace(secret, "***")
         return " ".join(text.split())
 
-    def taken(self, what: str) -> NameTaken:
+    def name_taken(self, what: str) -> NameTaken:
         return NameTaken(
             f"{self.shown} has a {what} that latefold did not make: choose another name with ?table="
         )

@@ -1,4 +1,4 @@
-"""LanceDB's driver: `TABLE` holds the state, `TABLE-GENERATION` the rows, and the same with `-fit` the fit.
+"""LanceDB's driver: `TABLE` holds the state, `TABLE-GENERATION` the rows, and `...-fit` the encoder.
 
 Lance lets two writers insert one key twice, so writers take turns on a lock file. Readers take no lock.
 """
@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from ... import disk
-from ..driver import Field, Found, Has, Row, Where
+from ..driver import Field, Found, HasAny, Row, TermFilter
 from ..limits import cut
 from ..urls import Url
 from . import maintenance
@@ -39,7 +39,7 @@ class Lance:
         self._journal = Journal(self._tables.folder, f"{url.table}-rows")
         self._nearest = Nearest()
         self._latest: tuple[Any, tuple[int, str]] | None = None  # a table, and the state in it
-        self._listed: object = None  # the landmark when generations were last listed
+        self._listed: object = None  # the folder's identity when generations were last listed
         self._state_journal.recover()
         self._journal.recover()
 
@@ -50,12 +50,12 @@ class Lance:
                 latest = self._latest = table, (row["revision"], row["state"])
             return latest[1]
 
-        self._tables.landmark()
+        self._tables.identity()
         return self._tables.use(self._name, read) if self._tables.exists(self._name) else None
 
     def swap(self, revision: int, state: str) -> bool:
         row = pa.table({"revision": [revision + 1], "state": [state]}, metadata=MARK)
-        with self._state_journal.turn():
+        with self._state_journal.locked():
             if (self.state() or (0,))[0] != revision:
                 return False
             if not revision:
@@ -68,7 +68,7 @@ class Lance:
         return True
 
     def create(self, generation: str, size: int, trained: bytes) -> None:
-        with self._journal.turn():
+        with self._journal.locked():
             self._create(self._journal, self._rows(generation), _schema(size).empty_table())
             self._create(
                 self._journal, self._trained(generation), pa.table({"fit": [trained]}, metadata=MARK)
@@ -84,34 +84,34 @@ class Lance:
         return self._tables.use(name, lambda table: table.to_arrow()["fit"][0].as_py(), name)
 
     def generations(self) -> list[str]:
-        self._listed = self._tables.landmark()
+        self._listed = self._tables.identity()
         pattern = re.compile(f"({self._name}-([0-9a-f]{{8}})(-fit)?)\\.lance")
         found = (pattern.fullmatch(path.name) for path in self._tables.folder.glob("*.lance"))
         return sorted({match[2] for match in found if match and self._tables.is_ours(match[1])})
 
     def drop(self, generation: str) -> None:
-        with self._journal.turn():
-            if self._listed not in (None, self._tables.landmark()):  # it may be another index's now
+        with self._journal.locked():
+            if self._listed not in (None, self._tables.identity()):  # it may be another index's now
                 return
-            # The fit goes first: its absence tells a reader why the rows are vanishing.
+            # The encoder goes first: its absence tells a reader why the rows are vanishing.
             for name in filter(self._tables.is_ours, (self._trained(generation), self._rows(generation))):
                 self._tables.drop(name)
 
     def write(self, generation: str, rows: Sequence[Row], remove: Sequence[str]) -> None:
         def commit(table: Any) -> None:
-            doomed = _among(remove) if remove and table.count_rows(_among(remove)) else None
+            removed = _among(remove) if remove and table.count_rows(_among(remove)) else None
             if not rows:
-                if doomed:
-                    table.delete(doomed)
+                if removed:
+                    table.delete(removed)
                 return
             data = _arrow(rows)
-            if not doomed and not table.count_rows(_among([row.key for row in rows])):
+            if not removed and not table.count_rows(_among([row.key for row in rows])):
                 table.add(data)  # much quicker than a merge
                 return
             merge = table.merge_insert("key").when_matched_update_all().when_not_matched_insert_all()
-            (merge.when_not_matched_by_source_delete(doomed) if doomed else merge).execute(data)
+            (merge.when_not_matched_by_source_delete(removed) if removed else merge).execute(data)
 
-        with self._journal.turn(), self._journal.commit(self._tables.path(self._rows(generation))):
+        with self._journal.locked(), self._journal.commit(self._tables.path(self._rows(generation))):
             self._on_rows(generation, commit)
         if len(rows) > 1 and self._on_rows(generation, maintenance.is_overdue):
             self.compact(generation, everything=False)
@@ -119,7 +119,7 @@ class Lance:
     def compact(self, generation: str, *, everything: bool) -> None:
         if not (everything or self._on_rows(generation, maintenance.is_due)):
             return
-        with self._journal.turn():
+        with self._journal.locked():
             if everything or self._on_rows(
                 generation, maintenance.is_due
             ):  # or another writer has seen to it
@@ -128,7 +128,7 @@ class Lance:
                 self._on_rows(generation, maintenance.prune)
 
     def nearest(
-        self, generation: str, query: np.ndarray, limit: int, where: Where | None
+        self, generation: str, query: np.ndarray, limit: int, where: TermFilter | None
     ) -> tuple[list[str], np.ndarray]:
         sql = _sql(where) if where else ""
         found = self._on_rows(generation, lambda table: self._nearest(table, query, limit, sql))
@@ -139,7 +139,7 @@ class Lance:
             row for part in cut(list(keys), 4096) for row in self._select(generation, _among(part), fields)
         ]
 
-    def scan(self, generation: str, where: Where | None, fields: Sequence[Field]) -> Iterator[Found]:
+    def scan(self, generation: str, where: TermFilter | None, fields: Sequence[Field]) -> Iterator[Found]:
         # By ranges of keys, which are hashes: one long read would lose its files to the next compaction.
         rows = self.count(generation, None)  # which costs nothing, unlike a count of the matches
         pages = (self.count(generation, where) if rows > _PAGE else rows) // _PAGE + 1
@@ -153,7 +153,7 @@ class Lance:
             for keys in cut([key for key, _ in found], 256):
                 yield from self.fetch(generation, keys, fields)
 
-    def count(self, generation: str, where: Where | None) -> int:
+    def count(self, generation: str, where: TermFilter | None) -> int:
         return self._on_rows(generation, lambda table: table.count_rows(_sql(where) if where else None))
 
     def size(self, generation: str) -> int:
@@ -205,8 +205,8 @@ def _among(keys: Sequence[str]) -> str:
     return "key IN ('" + "','".join(keys) + "')"  # they are hex digits
 
 
-def _sql(where: Where) -> str:
-    if isinstance(where, Has):
+def _sql(where: TermFilter) -> str:
+    if isinstance(where, HasAny):
         return f"array_has_any(terms, [{','.join(map(str, where.terms))}])"
     parts = (" AND " if where.how == "all" else " OR ").join(map(_sql, where.parts))
     return f"(NOT ({parts}))" if where.how == "none" else f"({parts})"

@@ -1,9 +1,9 @@
-"""Commits that outlive a power cut, and writers that take turns.
+"""A lock for writers, and a rollback journal that lets a table survive a power cut.
 
 Lance syncs nothing, so a power cut can leave a newest version whose files are empty or cut short. It never
-rewrites a file that a version needs, though. So a writer first notes which files the table has, and syncs
-the new ones afterwards. Whoever finds such a note left behind keeps the commit if its files are whole, as
-they are after a mere kill, and otherwise removes them, which leaves the last version that was acknowledged.
+rewrites a file that a version needs, though. So a writer first journals which files the table has, and syncs
+the new ones afterwards. Whoever finds a journal left behind keeps the commit if its files are whole, as they
+are after a mere kill. Otherwise it removes them, which leaves the last version that was acknowledged.
 """
 
 import json
@@ -21,39 +21,37 @@ _ENDINGS = {".lance": b"LANC", ".idx": b"LANC", ".manifest": b"LANC", ".arrow": 
 
 
 class Journal:
-    """For the tables in one folder that share a lock."""
-
     def __init__(self, folder: Path, name: str) -> None:
-        self._folder, self._lock, self._note = folder, folder / f".{name}.lock", folder / f".{name}.journal"
+        self._folder, self._lock, self._path = folder, folder / f".{name}.lock", folder / f".{name}.journal"
 
     @contextmanager
-    def turn(self, *, wait: bool = True) -> Iterator[None]:
+    def locked(self, *, wait: bool = True) -> Iterator[None]:
         self._folder.mkdir(parents=True, exist_ok=True)
         with FileLock(self._lock, blocking=wait):
-            self._settle()
+            self._finish_or_undo()
             yield
 
     def recover(self) -> None:
-        """For a reader. If a writer has the turn, it has seen to this."""
+        """Deal with an interrupted commit, unless a writer holds the lock and so has done that already."""
         with suppress(OSError):
-            if self._note.stat().st_size:
-                with self.turn(wait=False):
+            if self._path.stat().st_size:
+                with self.locked(wait=False):
                     pass
 
     @contextmanager
     def commit(self, table: Path) -> Iterator[None]:
-        """Within a turn."""
-        before, first = self._files(table), not self._note.exists()
-        self._note.write_text(json.dumps([table.name, sorted(before)]), encoding="ascii")
-        disk.sync(self._note)
+        """Make the block's changes to a table durable. The lock must be held."""
+        before, first = self._files(table), not self._path.exists()
+        self._path.write_text(json.dumps([table.name, sorted(before)]), encoding="ascii")
+        disk.sync(self._path)
         if first:
             disk.sync(self._folder)
         yield
-        self._keep(table, self._files(table) - before)
+        self._sync(table, self._files(table) - before)
 
-    def _settle(self) -> None:
+    def _finish_or_undo(self) -> None:
         try:
-            name, before = json.loads(self._note.read_bytes())
+            name, before = json.loads(self._path.read_bytes())
         except (FileNotFoundError, ValueError):  # one that is cut short had no commit after it
             return
         table = self._folder / Path(name).with_suffix(".lance").name
@@ -61,11 +59,11 @@ class Journal:
         if not all(_is_whole(table / file) for file in new):
             for file in sorted(new, key=lambda file: not file.endswith(".manifest")):
                 (table / file).unlink()
-        self._keep(table, new)
+        self._sync(table, new)
 
-    def _keep(self, table: Path, new: set[str]) -> None:
+    def _sync(self, table: Path, new: set[str]) -> None:
         disk.sync_all((os.path.join(table, file) for file in new), self._folder)
-        self._note.write_bytes(b"")  # should this be lost, the files are found whole
+        self._path.write_bytes(b"")  # should this be lost, the files are found whole
 
     @staticmethod
     def _files(table: Path) -> set[str]:

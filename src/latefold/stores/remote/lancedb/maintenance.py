@@ -1,6 +1,6 @@
 """What LanceDB leaves to its caller: indexing new rows, compacting, and freeing old files.
 
-Whatever changes a table needs the writers' turn.
+Functions that change a table need the writers' lock.
 """
 
 from datetime import timedelta
@@ -14,15 +14,17 @@ _FRAGMENT = 1 << 20  # rows, at most
 
 
 def is_due(table: Any) -> bool:
-    """Upkeep rewrites indexes, which costs as the table is long, so each threshold is a share of that."""
+    """Maintenance takes time in step with the table's length, so each threshold is a share of that."""
     stats = table.stats()
     return (
-        _unindexed(table, stats) >= max(_FEW, stats["num_rows"] // 32) or _littered(stats) or _crowded(stats)
+        _unindexed(table, stats) >= max(_FEW, stats["num_rows"] // 32)
+        or _has_many_deleted(stats)
+        or _has_many_fragments(stats)
     )
 
 
 def is_overdue(table: Any) -> bool:
-    """In the middle of a long add, where every write reads the keys of all unindexed rows."""
+    """Whether to index in the middle of a long add, since each write reads the keys of all unindexed rows."""
     stats = table.stats()
     return _unindexed(table, stats) >= max(4 * _PARTITION, stats["num_rows"] // 32)
 
@@ -32,23 +34,25 @@ def _unindexed(table: Any, stats: dict[str, Any]) -> int:
     return stats["num_rows"] - min(indexed.get(column) or 0 for column in ("key", "terms", "vector"))
 
 
-def _littered(stats: dict[str, Any]) -> bool:
+def _has_many_deleted(stats: dict[str, Any]) -> bool:
     return stats["num_deleted_rows"] > max(_FEW, stats["num_rows"] // 4)
 
 
-def _crowded(stats: dict[str, Any]) -> bool:
+def _has_many_fragments(stats: dict[str, Any]) -> bool:
     return stats["fragment_stats"]["num_fragments"] > 32 + stats["num_rows"] // 1024
 
 
 def compact(table: Any, everything: bool) -> None:
-    """It keeps the older versions, for `prune` to remove once the new one is on disk."""
+    """Merge fragments and index new rows. Older versions stay until `prune`, after the new one is synced."""
     stats = table.stats()
-    rows, purge = stats["num_rows"], everything or _littered(stats)
+    rows, purge = stats["num_rows"], everything or _has_many_deleted(stats)
     doubled = 2 * _unindexed(table, stats) > rows
     if purge or doubled:  # each is paid for by a fixed share of the rows changing
         length = _FRAGMENT
     else:  # merging eightfold rewrites a row only once for each eightfold growth
-        length = min(8 * stats["fragment_stats"]["lengths"]["p75"], _FRAGMENT) if _crowded(stats) else 1
+        length = (
+            min(8 * stats["fragment_stats"]["lengths"]["p75"], _FRAGMENT) if _has_many_fragments(stats) else 1
+        )
     # Building anew is far quicker than letting Lance split partitions.
     for index in table.list_indices() if doubled else ():
         if index.columns == ["vector"]:
@@ -59,11 +63,11 @@ def compact(table: Any, everything: bool) -> None:
 
 
 def _create_indexes(table: Any, pieces: int) -> None:
-    """Those that are missing, or in too many pieces: a refresh adds one, and a search reads them all."""
+    """Build the indexes that are missing or in too many pieces. Each refresh adds a piece to search."""
     vectors = IvfRq("dot", target_partition_size=_PARTITION, num_bits=2, max_iterations=5)
     wanted = {"key": BTree(), "terms": LabelList(), "vector": vectors}
-    sound = {index.columns[0] for index in table.list_indices() if index.num_segments <= pieces}
-    for column in wanted.keys() - sound:
+    usable = {index.columns[0] for index in table.list_indices() if index.num_segments <= pieces}
+    for column in wanted.keys() - usable:
         table.create_index(column, config=wanted[column])
 
 

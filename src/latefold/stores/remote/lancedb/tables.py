@@ -45,36 +45,36 @@ class Tables:
         self._open: dict[str, tuple[Versions, Any]] = {}
         self._connection: tuple[Any, Any] | None = None
         self._uses = count(1)
-        self._landmark: tuple[str, object] = "", None  # one of the state's manifests, and its signature
+        self._identity: tuple[str, object] = "", None  # one of the state's manifests, and its signature
 
     @property
     def _database(self) -> Any:
-        """Connecting makes the folder, so this waits for a need."""
+        """Connect on first use, because connecting creates the folder."""
         if (connection := self._connection) is None:
             cache = lancedb.Session.default()
             database = lancedb.connect(self.folder, session=cache)
             connection = self._connection = database, cache
         return connection[0]
 
-    def _shed(self) -> None:
+    def _limit_cache(self) -> None:
         """Lance would cache gigabytes of dead versions and indexes, so start afresh now and then."""
         if (connection := self._connection) and connection[1].size_bytes > _CACHE:
             indexes = sum(disk.size(self.path(name) / "_indices") for name in list(self._open))
             if connection[1].size_bytes > _CACHE + 3 * indexes:
                 self.close()
 
-    def landmark(self) -> object:
-        """Changes when another index takes the folder's place, and then all that is cached is forgotten.
+    def identity(self) -> object:
+        """A value that changes when another index takes the folder's place. The caches are then cleared.
 
         Lance's caches go by a table's path and version, and a new file can get a removed one's inode.
         """
-        path, signature = self._landmark
+        path, signature = self._identity
         if signature is None or _signature(path) != signature:
             self.close()
             name, _ = min(self._versions(self._url.table), default=("none", 0))
             path = str(self.path(self._url.table) / "_versions" / name)
-            self._landmark = path, _signature(path)
-        return self._landmark
+            self._identity = path, _signature(path)
+        return self._identity
 
     def path(self, name: str) -> Path:
         return self.folder / f"{name}.lance"
@@ -93,24 +93,24 @@ class Tables:
     def is_ours(self, name: str) -> bool:
         try:
             return self.exists(name) and self[name] is not None
-        except _FAILURES:  # another's, or being dropped
+        except _FAILURES:  # not latefold's, or being dropped
             return False
 
     def __getitem__(self, name: str) -> Any:
-        """As of its latest commit: the same object until there is another. To have Lance look for one would
+        """The table at its latest commit, cached until the next. Letting Lance check for new commits would
         take a fifth of each request's time.
         """
         versions, held = self._versions(name), self._open.get(name)
         if held is None or held[0] != versions:
             table = self._database.open_table(name)
             if not MARK.items() <= (table.schema.metadata or {}).items():
-                raise self._url.taken(f"table {name!r}")
+                raise self._url.name_taken(f"table {name!r}")
             held = self._open[name] = versions, table
         return held[1]
 
     def check_free(self, name: str) -> None:
         if self.exists(name):
-            raise self._url.taken(f"table {name!r}")
+            raise self._url.name_taken(f"table {name!r}")
 
     def create(self, name: str, data: Any) -> None:
         self._database.create_table(name, data, schema=data.schema)
@@ -119,13 +119,13 @@ class Tables:
         self._database.drop_table(name)
         self._open.pop(name, None)
 
-    def use(self, name: str, work: Callable[[Any], T], witness: str | None = None) -> T:
+    def use(self, name: str, work: Callable[[Any], T], sentinel: str | None = None) -> T:
         """Run `work` on a table, and again if it fails: a compaction may have removed what it was reading.
 
-        `witness` is a table that is dropped just before this one.
+        `sentinel` names a table that is dropped just before this one. If it is missing, this raises `Gone`.
         """
         if not next(self._uses) % 256:
-            self._shed()
+            self._limit_cache()
         for attempt in range(_ATTEMPTS):
             try:
                 return work(self[name])
@@ -133,7 +133,7 @@ class Tables:
                 raise
             except _FAILURES as error:
                 self._open.pop(name, None)
-                if witness and not self.exists(witness):
+                if sentinel and not self.exists(sentinel):
                     raise Gone(name) from None
                 failure = self._url.hide(error)
             time.sleep(0.005 * 2**attempt)

@@ -1,4 +1,4 @@
-"""An index as PostgreSQL tables: one of its own name for the state and the fits, and one a generation.
+"""An index as PostgreSQL tables: `TABLE` for the state and the encoders, and `TABLE_GENERATION` for rows.
 
 pgvector indexes 64,000 bits but only 4,000 floats, and compares bits only by Hamming distance, which would
 drown a sparse query in the buckets that it never touched. So the index holds each row's signs followed by
@@ -16,7 +16,7 @@ from uuid import UUID
 
 import numpy as np
 
-from ..driver import Field, Found, Gone, Has, Row, Where
+from ..driver import Field, Found, Gone, HasAny, Row, TermFilter
 from ..urls import Url
 from . import privileges
 from .connections import Connection, Connections
@@ -28,10 +28,10 @@ _MAX_EF = 1000
 _FEW_TERMS = 400  # && compares every pair, so more than these are looked up one by one
 
 
-def _condition(where: Where | None, table: str) -> str:
+def _condition(where: TermFilter | None, table: str) -> str:
     if where is None:
         return "true"
-    if isinstance(where, Has):
+    if isinstance(where, HasAny):
         terms = f"'{_array(map(str, where.terms))}'::bigint[]"
         if len(where.terms) <= _FEW_TERMS:
             return f"terms && {terms}"
@@ -58,8 +58,8 @@ class Pgvector:
 
     def __init__(self, url: Url) -> None:
         self.location, self._table, self._url = url.shown, url.table, url
-        self._connections, self._ours = Connections(url), False
-        self._use, self._home = self._connections.use, f'"{url.table}"'
+        self._connections, self._owned = Connections(url), False
+        self._use, self._state_table = self._connections.use, f'"{url.table}"'
         self._sizes: dict[str, int] = {}
 
     def _rows(self, generation: str, suffix: str = "") -> str:
@@ -71,47 +71,48 @@ class Pgvector:
 
     def _exists(self, connection: Connection) -> bool:
         sql = "SELECT obj_description(oid, 'pg_class') FROM pg_class WHERE oid = to_regclass(%s)"
-        found = connection.execute(sql, [self._home]).fetchone()
+        found = connection.execute(sql, [self._state_table]).fetchone()
         if found and found[0] != _MARK:
-            raise self._url.taken(f"table {self._home}")
+            raise self._url.name_taken(f"table {self._state_table}")
         return found is not None
 
     def _generations(self, connection: Connection) -> list[str]:
         return [
-            name for (name,) in connection.execute(f"SELECT name FROM {self._home} WHERE name != 'state'")
+            name
+            for (name,) in connection.execute(f"SELECT name FROM {self._state_table} WHERE name != 'state'")
         ]
 
-    def _settle(self, connection: Connection) -> None:
-        if privileges.need_settling(connection, self._home):
+    def _restrict(self, connection: Connection) -> None:
+        if privileges.needs_restricting(connection, self._state_table):
             with connection.transaction():
                 connection.execute(f"SELECT pg_advisory_xact_lock({_LOCK})")
-                if privileges.need_settling(connection, self._home):
-                    privileges.settle(
-                        connection, self._home, list(map(self._rows, self._generations(connection)))
+                if privileges.needs_restricting(connection, self._state_table):
+                    privileges.restrict(
+                        connection, self._state_table, list(map(self._rows, self._generations(connection)))
                     )
 
     def state(self) -> tuple[int, str] | None:
-        if not self._ours:
+        if not self._owned:
             with self._use() as connection:
-                if ours := self._exists(connection):
-                    self._settle(connection)
-                self._ours = ours
-        if self._ours:
+                if owned := self._exists(connection):
+                    self._restrict(connection)
+                self._owned = owned
+        if self._owned:
             with suppress(Gone):
                 for revision, state in self._query(
-                    f"SELECT revision, value FROM {self._home} WHERE name = 'state'"
+                    f"SELECT revision, value FROM {self._state_table} WHERE name = 'state'"
                 ):
                     return revision, state.decode()
-        self._ours = False
+        self._owned = False
         return None
 
     def swap(self, revision: int, state: str) -> bool:
         if not revision:
-            return self._start(state)
-        sql = f"UPDATE {self._home} SET revision = revision + 1, value = %s WHERE name = 'state'"
+            return self._create_state_table(state)
+        sql = f"UPDATE {self._state_table} SET revision = revision + 1, value = %s WHERE name = 'state'"
         return bool(self._query(f"{sql} AND revision = %s RETURNING 1", state.encode(), revision))
 
-    def _start(self, state: str) -> bool:
+    def _create_state_table(self, state: str) -> bool:
         with self._use() as connection, connection.transaction():
             connection.execute(f"SELECT pg_advisory_xact_lock({_LOCK})")
             connection.execute("CREATE EXTENSION IF NOT EXISTS vector")
@@ -121,17 +122,19 @@ class Pgvector:
             if [int(part) for part in version.split(".")[:2]] < [0, 8]:
                 raise ValueError(f"{self.location} has pgvector {version}: update it to 0.8 or later")
             connection.execute(
-                f"CREATE TABLE {self._home} (name text PRIMARY KEY, revision bigint, value bytea);"
-                f"COMMENT ON TABLE {self._home} IS '{_MARK}'"
+                f"CREATE TABLE {self._state_table} (name text PRIMARY KEY, revision bigint, value bytea);"
+                f"COMMENT ON TABLE {self._state_table} IS '{_MARK}'"
             )
-            privileges.settle(connection, self._home, [])
-            connection.execute(f"INSERT INTO {self._home} VALUES ('state', 1, %s)", [state.encode()])
+            privileges.restrict(connection, self._state_table, [])
+            connection.execute(f"INSERT INTO {self._state_table} VALUES ('state', 1, %s)", [state.encode()])
         return True
 
     def create(self, generation: str, size: int, trained: bytes) -> None:
         rows = self._rows(generation)
         with self._use() as connection, connection.transaction():
-            connection.execute(f"INSERT INTO {self._home} VALUES (%s, NULL, %b)", [generation, trained])
+            connection.execute(
+                f"INSERT INTO {self._state_table} VALUES (%s, NULL, %b)", [generation, trained]
+            )
             # Signs stay in the row, since each shortlisted one is read. Records would not compress.
             connection.execute(
                 f"CREATE TABLE {rows} (key uuid PRIMARY KEY, terms bigint[] NOT NULL,"
@@ -142,10 +145,10 @@ class Pgvector:
                 f"COMMENT ON TABLE {rows} IS 'Rows of the latefold index {self._table}.'"
             )
             privileges.revoke_defaults(connection, rows)
-            privileges.copy(connection, self._home, rows)
+            privileges.copy(connection, self._state_table, rows)
 
     def trained(self, generation: str) -> bytes:
-        for (trained,) in self._query(f"SELECT value FROM {self._home} WHERE name = %s", generation):
+        for (trained,) in self._query(f"SELECT value FROM {self._state_table} WHERE name = %s", generation):
             return trained
         raise Gone
 
@@ -155,10 +158,10 @@ class Pgvector:
 
     def drop(self, generation: str) -> None:
         with self._use() as connection, connection.transaction():
-            if connection.execute(f"DELETE FROM {self._home} WHERE name = %s", [generation]).rowcount:
+            if connection.execute(f"DELETE FROM {self._state_table} WHERE name = %s", [generation]).rowcount:
                 connection.execute(f"DROP TABLE IF EXISTS {self._rows(generation)}")
-                for kept in self._generations(connection):  # for a role that was let in during the refit
-                    privileges.copy(connection, self._home, self._rows(kept))
+                for kept in self._generations(connection):  # for a role that was let in during the retraining
+                    privileges.copy(connection, self._state_table, self._rows(kept))
 
     def write(self, generation: str, rows: Sequence[Row], remove: Sequence[str]) -> None:
         table = self._rows(generation)
@@ -179,8 +182,8 @@ class Pgvector:
             if remove:
                 connection.execute(f"DELETE FROM {table} WHERE key = ANY(%s::uuid[])", [_array(remove)])
 
-    def _both(self, generation: str) -> str:
-        """The indexed expression."""
+    def _indexed(self, generation: str) -> str:
+        """The expression that the HNSW index covers: the signs, then their complement."""
         if generation not in self._sizes:
             sql = "SELECT atttypmod FROM pg_attribute WHERE attrelid = %s::regclass AND attname = 'signs'"
             ((self._sizes[generation],),) = self._query(sql, self._rows(generation))
@@ -190,11 +193,11 @@ class Pgvector:
         """The graph is built after the first load, which is quicker. PostgreSQL keeps it up from then on."""
         table, graph = self._rows(generation), self._rows(generation, "_hnsw")
         if self._query("SELECT to_regclass(%s) IS NULL", graph)[0][0]:
-            both = self._both(generation)
+            indexed = self._indexed(generation)
             with self._use(patient=True) as connection:
                 connection.execute(
                     f"LOCK {table} IN SHARE ROW EXCLUSIVE MODE;"
-                    f"CREATE INDEX IF NOT EXISTS {graph} ON {table} USING hnsw ({both} bit_hamming_ops)"
+                    f"CREATE INDEX IF NOT EXISTS {graph} ON {table} USING hnsw ({indexed} bit_hamming_ops)"
                     " WITH (m = 32, ef_construction = 96);"  # the defaults lose 7% more hits at 100,000 rows
                     f"ANALYZE {table} (key, terms)"
                 )
@@ -203,10 +206,10 @@ class Pgvector:
                 connection.execute(f"VACUUM ANALYZE {table} (key, terms)")
 
     def nearest(
-        self, generation: str, query: np.ndarray, limit: int, where: Where | None
+        self, generation: str, query: np.ndarray, limit: int, where: TermFilter | None
     ) -> tuple[list[str], np.ndarray]:
         large = _LARGE * (np.count_nonzero(query) or 1) ** -0.5
-        distance = f"{self._both(generation)} <~> X'{_hex(query > large)}{_hex(query < -large)}'"
+        distance = f"{self._indexed(generation)} <~> X'{_hex(query > large)}{_hex(query < -large)}'"
         with self._use() as connection:
             # One message is one transaction. The planner takes these distances for far cheaper than they are.
             cursor = connection.execute(
@@ -227,7 +230,7 @@ class Pgvector:
     def fetch(self, generation: str, keys: Sequence[str], fields: Sequence[Field]) -> list[Found]:
         return self._select(generation, fields, "key = ANY(%s::uuid[])", _array(keys))
 
-    def scan(self, generation: str, where: Where | None, fields: Sequence[Field]) -> Iterator[Found]:
+    def scan(self, generation: str, where: TermFilter | None, fields: Sequence[Field]) -> Iterator[Found]:
         page, after, last = 256 if "record" in fields else 2048, ">=", UUID(int=0)
         condition = _condition(where, self._rows(generation))
         while True:
@@ -237,13 +240,13 @@ class Pgvector:
                 return
             after, last = ">", UUID(found[-1][0])
 
-    def count(self, generation: str, where: Where | None) -> int:
+    def count(self, generation: str, where: TermFilter | None) -> int:
         table = self._rows(generation)
         return self._query(f"SELECT count(*) FROM {table} WHERE {_condition(where, table)}")[0][0]
 
     def size(self, generation: str) -> int:
         sql = "SELECT pg_total_relation_size(%s::regclass) + pg_total_relation_size(%s::regclass)"
-        return self._query(sql, self._rows(generation), self._home)[0][0]
+        return self._query(sql, self._rows(generation), self._state_table)[0][0]
 
     def close(self) -> None:
         self._connections.close()

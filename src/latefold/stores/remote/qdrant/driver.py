@@ -1,4 +1,4 @@
-"""Qdrant's driver: `TABLE_state` holds the state and the fits, and `TABLE_GENERATION` the rows."""
+"""Qdrant's driver: `TABLE_state` holds the state and the encoders, and `TABLE_GENERATION` the rows."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -11,10 +11,10 @@ from pybase64 import b64decode, b64encode
 from qdrant_client import models as m
 
 from .. import revisions
-from ..driver import Field, Found, Gone, Has, Row, Where
+from ..driver import Field, Found, Gone, HasAny, Row, TermFilter
 from ..limits import cut, requests
 from ..urls import Url
-from .link import Link
+from .client import Client
 
 MAX_REQUEST = 32 << 20  # the server's default `max_request_size_mb`
 _NUMBER = 24  # the most bytes that a number takes in JSON
@@ -23,7 +23,7 @@ _KEYS = 16384  # keys in one request or response
 _TRAINED_PIECE = 4 << 20
 _FIELDS: tuple[Field, ...] = ("record", "label", "text")
 # Wait until a write is visible, and send it through one leader so that replicas agree on the order.
-_SETTLED: dict[str, Any] = {"wait": True, "ordering": m.WriteOrdering.STRONG}
+_SYNCHRONOUS: dict[str, Any] = {"wait": True, "ordering": m.WriteOrdering.STRONG}
 _LOOKUP = m.IntegerIndexParams(type=m.IntegerIndexType.INTEGER, lookup=True, range=False)
 
 
@@ -36,34 +36,34 @@ class Qdrant:
     max_limit = _KEYS
 
     def __init__(self, url: Url) -> None:
-        self.location, self._table, self._link = url.shown, url.table, Link(url)
-        self._home, self._ours = f"{url.table}_state", False
-        if self._link.embedded:  # it compares the query with every row, so a longer list costs no more
+        self.location, self._table, self._client = url.shown, url.table, Client(url)
+        self._state_collection, self._owned = f"{url.table}_state", False
+        if self._client.embedded:  # it compares the query with every row, so a longer list costs no more
             self.graph, self.min_limit = False, 512
 
     def _latest(self) -> revisions.Entry | None:
-        if not self._ours:
-            if (ours := self._link.owns(self._home)) is False:
-                raise self._link.url.taken(f"collection {self._home!r}")
-            self._ours = bool(ours)
-        with suppress(Gone), self._link(self._home) as client:
-            for point in client.retrieve(self._home, [0]) if self._ours else []:
+        if not self._owned:
+            if (owned := self._client.owns(self._state_collection)) is False:
+                raise self._client.url.name_taken(f"collection {self._state_collection!r}")
+            self._owned = bool(owned)
+        with suppress(Gone), self._client(self._state_collection) as client:
+            for point in client.retrieve(self._state_collection, [0]) if self._owned else []:
                 return revisions.Entry(**point.payload or {})
-        self._ours = False
+        self._owned = False
         return None
 
     def _propose(self, entry: revisions.Entry) -> None:
         if entry.revision == 1:
-            self._make_home()
+            self._create_state_collection()
         # The condition is tested only if the point exists, so the first revision is inserted just once.
         point = m.PointStruct(id=0, vector={}, payload=entry._asdict())
-        with self._link(self._home) as client:
+        with self._client(self._state_collection) as client:
             condition = _equal("revision", entry.revision - 1)
-            client.upsert(self._home, [point], update_filter=condition, **_SETTLED)
+            client.upsert(self._state_collection, [point], update_filter=condition, **_SYNCHRONOUS)
 
-    def _make_home(self) -> None:
+    def _create_state_collection(self) -> None:
         indexes = {"revision": _LOOKUP, "generation": m.PayloadSchemaType.KEYWORD}
-        self._link.create(self._home, indexes, vectors_config={}, shard_number=1)
+        self._client.create(self._state_collection, indexes, vectors_config={}, shard_number=1)
 
     def state(self) -> tuple[int, str] | None:
         entry = self._latest()
@@ -76,11 +76,11 @@ class Qdrant:
         return f"{self._table}_{generation}"
 
     def create(self, generation: str, size: int, trained: bytes) -> None:
-        self._make_home()
-        self._link.create(
+        self._create_state_collection()
+        self._client.create(
             self._name(generation),
             {"terms": _LOOKUP},
-            # A search reads only the bytes, which stay in memory. The halves are for rebuilding segments.
+            # A search reads only the 8-bit copy, in memory. The half floats are for rebuilding segments.
             vectors_config=m.VectorParams(
                 size=size, distance=m.Distance.DOT, datatype=m.Datatype.FLOAT16, on_disk=True
             ),
@@ -92,15 +92,15 @@ class Qdrant:
         pieces = cut(trained, _TRAINED_PIECE) or [b""]
         for number, piece in enumerate(pieces):
             payload = {"generation": generation, "more": number + 1 < len(pieces), "piece": _text(piece)}
-            point = m.PointStruct(id=_fit_id(generation, number), vector={}, payload=payload)
-            with self._link(self._home) as client:
-                client.upsert(self._home, [point], **_SETTLED)
+            point = m.PointStruct(id=_trained_id(generation, number), vector={}, payload=payload)
+            with self._client(self._state_collection) as client:
+                client.upsert(self._state_collection, [point], **_SYNCHRONOUS)
 
     def trained(self, generation: str) -> bytes:
         pieces: list[bytes] = []
         while True:
-            with self._link(self._home) as client:
-                points = client.retrieve(self._home, [_fit_id(generation, len(pieces))])
+            with self._client(self._state_collection) as client:
+                points = client.retrieve(self._state_collection, [_trained_id(generation, len(pieces))])
             if not (payload := points[0].payload if points else None):
                 raise Gone(generation)
             pieces.append(b64decode(payload["piece"]))
@@ -108,45 +108,45 @@ class Qdrant:
                 return b"".join(pieces)
 
     def generations(self) -> list[str]:
-        with self._link() as client:
+        with self._client() as client:
             names = [each.name for each in client.get_collections().collections]
         pattern = self._name("[0-9a-f]{8}")
-        return [name[-8:] for name in names if re.fullmatch(pattern, name) and self._link.owns(name)]
+        return [name[-8:] for name in names if re.fullmatch(pattern, name) and self._client.owns(name)]
 
     def drop(self, generation: str) -> None:
-        if self._link.owns(self._home):
-            with self._link() as client:
-                client.delete(self._home, _equal("generation", generation), **_SETTLED)
-        if self._link.owns(name := self._name(generation)):
-            with suppress(Gone), self._link(name) as client:
+        if self._client.owns(self._state_collection):
+            with self._client() as client:
+                client.delete(self._state_collection, _equal("generation", generation), **_SYNCHRONOUS)
+        if self._client.owns(name := self._name(generation)):
+            with suppress(Gone), self._client(name) as client:
                 client.delete_collection(name)
 
     def write(self, generation: str, rows: Sequence[Row], remove: Sequence[str]) -> None:
         name = self._name(generation)
         for run in requests(rows, MAX_REQUEST, _NUMBER, "Qdrant"):
             points = [_point(row) for row in run]
-            with self._link(name) as client:
-                client.upsert(name, points, **_SETTLED)
+            with self._client(name) as client:
+                client.upsert(name, points, **_SYNCHRONOUS)
         for keys in cut(list(remove), _KEYS):
-            with self._link(name) as client:
-                client.delete(name, m.PointIdsList(points=[_id(key) for key in keys]), **_SETTLED)
+            with self._client(name) as client:
+                client.delete(name, m.PointIdsList(points=[_id(key) for key in keys]), **_SYNCHRONOUS)
 
     def compact(self, generation: str, *, everything: bool) -> None:
         """Qdrant indexes and compacts by itself."""
 
     def nearest(
-        self, generation: str, query: np.ndarray, limit: int, where: Where | None
+        self, generation: str, query: np.ndarray, limit: int, where: TermFilter | None
     ) -> tuple[list[str], np.ndarray]:
         name = self._name(generation)
         params = m.SearchParams(
             hnsw_ef=max(limit, 128), quantization=m.QuantizationSearchParams(rescore=False)
         )
-        with self._link(name) as client:
+        with self._client(name) as client:
             points = client.query_points(
                 name,
                 query.tolist(),
                 query_filter=_filter(where),
-                search_params=None if self._link.embedded else params,
+                search_params=None if self._client.embedded else params,
                 limit=limit,
                 with_payload=False,
             ).points
@@ -155,15 +155,15 @@ class Qdrant:
     def fetch(self, generation: str, keys: Sequence[str], fields: Sequence[Field]) -> list[Found]:
         name, found = self._name(generation), []
         for some in cut(list(keys), _PAGE):
-            with self._link(name) as client:
+            with self._client(name) as client:
                 points = client.retrieve(name, [_id(key) for key in some], with_payload=list(fields))
             found += [_found(point, fields) for point in points]
         return found
 
-    def scan(self, generation: str, where: Where | None, fields: Sequence[Field]) -> Iterator[Found]:
+    def scan(self, generation: str, where: TermFilter | None, fields: Sequence[Field]) -> Iterator[Found]:
         name, test, offset = self._name(generation), _filter(where), None
         while True:
-            with self._link(name) as client:
+            with self._client(name) as client:
                 points, offset = client.scroll(
                     name,
                     test,
@@ -175,15 +175,15 @@ class Qdrant:
             if offset is None:
                 return
 
-    def count(self, generation: str, where: Where | None) -> int:
-        with self._link(name := self._name(generation)) as client:
+    def count(self, generation: str, where: TermFilter | None) -> int:
+        with self._client(name := self._name(generation)) as client:
             return client.count(name, _filter(where), exact=True).count
 
     def size(self, generation: str) -> int | None:
-        return self._link.size(self._name(generation))
+        return self._client.size(self._name(generation))
 
     def close(self) -> None:
-        self._link.close()
+        self._client.close()
 
 
 def _text(blob: bytes) -> str:
@@ -198,7 +198,7 @@ def _key(point: Any) -> str:
     return point.id.replace("-", "")
 
 
-def _fit_id(generation: str, number: int) -> str:
+def _trained_id(generation: str, number: int) -> str:
     return _id(f"{generation}{number:024x}")
 
 
@@ -211,10 +211,10 @@ def _found(point: Any, fields: Sequence[Field]) -> Found:
     return _key(point), [b64decode(point.payload[field]) for field in fields]
 
 
-def _filter(where: Where | None) -> m.Filter | None:
+def _filter(where: TermFilter | None) -> m.Filter | None:
     if where is None:
         return None
-    if isinstance(where, Has):
+    if isinstance(where, HasAny):
         return m.Filter(must=[m.FieldCondition(key="terms", match=m.MatchAny(any=list(where.terms)))])
     clause = {"all": "must", "any": "should", "none": "must_not"}[where.how]
     return m.Filter.model_validate({clause: list(map(_filter, where.parts))})

@@ -1,7 +1,7 @@
-"""Refitting: fold every row into a new generation, then switch to it with one swap of the state.
+"""Retraining: encode every row into a new generation, then switch to it with one swap of the state.
 
-A refit announces itself before it reads a row. A writer looks at the state after it has written, waits for
-any refit that it sees, and writes again if the generation has changed. So no write is lost, without a lock.
+Retraining is announced in the state before any row is read. A writer reads the state after it has written,
+waits for any retraining, and writes again if the generation has changed. So no write is lost, without a lock.
 """
 
 import secrets
@@ -18,7 +18,7 @@ from ...training.trained_state import Shape, TrainedState
 from .driver import Driver, Row, Unavailable
 from .generation import Generation
 from .rows import Label, first_key, row_terms, with_stratum
-from .state import Ledger, State, untypical
+from .state import SharedState, State, untypical
 
 _SAMPLE_ROWS = 1024
 _PAGE_ROWS = 256
@@ -38,15 +38,15 @@ def read_sample(generation: Generation) -> TokenSets | None:
     return read([keys[row] for row in sample_rows(len(keys), pilot.lengths.mean(), pilot.dim, _SAMPLE_ROWS)])
 
 
-def is_stale(trained: TrainedState, sample: TokenSets, fitted: int, rows: int) -> bool:
+def is_stale(trained: TrainedState, sample: TokenSets, trained_rows: int, rows: int) -> bool:
     assignments = np.zeros(len(sample), np.intp)
     return trained.tokens.can_grow(int(sample.lengths.sum())) or retraining_is_due(
-        trained, sample, assignments, fitted, rows, 1
+        trained, sample, assignments, trained_rows, rows, 1
     )
 
 
-def is_dwarfed(state: State, arriving: int) -> bool:
-    """Whether to refit before so many rows are written, which then need no copying or indexing one by one."""
+def should_precede(state: State, arriving: int) -> bool:
+    """Whether to retrain before this many rows are added, so that they are written and indexed only once."""
     return arriving >= 4 * max(state.fitted, state.reviewed, 32)
 
 
@@ -77,19 +77,19 @@ def rebuild(
     *,
     loading: bool,
 ) -> Generation | None:
-    """Replace `old`, which is `state`'s generation, unless another writer gets there first.
+    """Replace the current generation, `old`. Return the new one, or None if another writer got there first.
 
-    With `loading`, the sample is about to be written, so indexing and counting rows wait for that.
+    `loading` means that the sample's rows are about to be added, so the ANN index is left until then.
     """
-    ledger, name = Ledger(driver), secrets.token_hex(4)
+    shared, name = SharedState(driver), secrets.token_hex(4)
 
     def announce(now: State) -> State | None:
         return None if now.building or now.generation != state.generation else replace(now, building=name)
 
     try:
-        if ledger.change(announce).building != name:
+        if shared.change(announce).building != name:
             return None
-        with ledger.beating(name):
+        with shared.heartbeat(name):
             new = Generation.create(driver, name, trained, sample)
             copied, strata = _copy(old, new, threads) if old else (0, [])
             if rows := 0 if loading else copied:
@@ -101,22 +101,24 @@ def rebuild(
             "changes": 0,
             "strata": strata,
         }
-        ledger.change_build(name, generation=name, building=None, fitted=rows or len(sample or ()), **outcome)
+        shared.change_if_building(
+            name, generation=name, building=None, fitted=rows or len(sample or ()), **outcome
+        )
     except Unavailable:
-        raise  # the next writer calls this build off
+        raise  # the next writer cancels this build
     except BaseException as error:
         with suppress(Unavailable):
-            called_off = ledger.read().building != name
-            ledger.change_build(name, building=None)
-            sweep(driver)
-            if called_off and isinstance(error, Exception):
+            cancelled = shared.read().building != name
+            shared.change_if_building(name, building=None)
+            drop_unused(driver)
+            if cancelled and isinstance(error, Exception):
                 return None
         raise
-    return new if sweep(driver).generation == name else None
+    return new if drop_unused(driver).generation == name else None
 
 
 def _copy(old: Generation, new: Generation, threads: int | None) -> tuple[int, list[int]]:
-    """Returns the number of rows, and their untypical strata.
+    """Encode the rows of `old` into `new`. Return their number, and the untypical strata that they are in.
 
     Records are copied as they are, since they never depend on the encoder.
     """
@@ -141,9 +143,9 @@ def _copy(old: Generation, new: Generation, threads: int | None) -> tuple[int, l
     return count, untypical(present)
 
 
-def sweep(driver: Driver) -> State:
-    """Drop the generations that are no longer named. Each was named before it was made, so list first."""
-    found, state = driver.generations(), Ledger(driver).read()
+def drop_unused(driver: Driver) -> State:
+    """Drop generations that the state does not name. Listing them first spares one that is just begun."""
+    found, state = driver.generations(), SharedState(driver).read()
     for name in set(found) - {state.generation, state.building}:
         driver.drop(name)
     return state

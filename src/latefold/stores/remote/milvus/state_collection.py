@@ -1,4 +1,4 @@
-"""The collection that holds an index's state and its fits.
+"""The collection that holds an index's state and its generations' trained states.
 
 Milvus has no conditional write, so writers agree on each revision by Disk Paxos (Gafni and Lamport, 2003):
 each writes only its own ballot, then reads everyone's. A writer that dies holds nobody up.
@@ -17,53 +17,55 @@ from pymilvus import DataType, FieldSchema
 from .. import revisions
 from ..driver import Gone
 from ..limits import cut
-from .link import KEY, MAX_VARCHAR, VECTOR, Link, among
+from .client import KEY, MAX_VARCHAR, VECTOR, Client, among
 
-_PIECES = 256  # of a fit in one request: 16 MiB
+_PIECES = 256  # of a trained state in one request: 16 MiB
 
 
-class Home:
+class StateCollection:
     """A row's `kind` is "decided" or "ballot", with a revision as its `number`; or it is a generation's name,
-    and the row is one piece of a fit that has `number` of them.
+    and the row is one of the `number` pieces of its trained state.
     """
 
-    def __init__(self, link: Link) -> None:
-        self._link, self._name, self._ours = link, f"{link.url.table}_state", False
+    def __init__(self, client: Client) -> None:
+        self._client, self._name, self._owned = client, f"{client.url.table}_state", False
 
-    def _make(self) -> None:
+    def _create(self) -> None:
         fields = [
             FieldSchema("kind", DataType.VARCHAR, max_length=16),
             FieldSchema("number", DataType.INT64),
             FieldSchema("value", DataType.VARCHAR, max_length=MAX_VARCHAR),
         ]
-        self._link.create(self._name, fields, size=2, shards=1)  # every collection must have a vector
+        self._client.create(self._name, fields, size=2, shards=1)  # every collection must have a vector
 
     def _put(self, kind: str, number: int, values: dict[str, str]) -> None:
         shared = {VECTOR: [1.0, 0.0], "kind": kind, "number": number}
-        self._link.ask("upsert", self._name, [{KEY: key, "value": v, **shared} for key, v in values.items()])
+        self._client.call(
+            "upsert", self._name, [{KEY: key, "value": v, **shared} for key, v in values.items()]
+        )
 
     def _rows(self, expression: str) -> list[dict[str, Any]]:
-        return self._link.read(
+        return self._client.read(
             "query", self._name, filter=expression, output_fields=["kind", "number", "value"]
         )
 
     def latest(self) -> revisions.Entry | None:
-        if not self._ours:
-            if (ours := self._link.owns(self._name)) is False:
-                raise self._link.url.taken(f"collection {self._name!r}")
-            self._ours = bool(ours)
+        if not self._owned:
+            if (owned := self._client.owns(self._name)) is False:
+                raise self._client.url.name_taken(f"collection {self._name!r}")
+            self._owned = bool(owned)
         with suppress(Gone):
-            if self._ours and (rows := self._rows('kind == "decided"')):
+            if self._owned and (rows := self._rows('kind == "decided"')):
                 row = max(rows, key=lambda row: row["number"])
                 return revisions.Entry(row["number"], *row["value"].split(" ", 1))
-        self._ours = False
+        self._owned = False
         return None
 
     def propose(self, entry: revisions.Entry) -> None:
         """Return once this revision is decided, for this entry or another."""
         if entry.revision == 1:
-            self._make()
-        revision, deadline = entry.revision, time.monotonic() + self._link.url.timeout
+            self._create()
+        revision, deadline = entry.revision, time.monotonic() + self._client.url.timeout
         value = self._agree(revision, f"{entry.writers} {entry.state}", deadline)
         if value is not None:
             self._put("decided", revision, {f"decided/{revision}": value})
@@ -71,7 +73,7 @@ class Home:
             old = (
                 f'(kind == "decided" and number < {revision}) or (kind == "ballot" and number <= {revision})'
             )
-            self._link.read("delete", self._name, filter=old)
+            self._client.read("delete", self._name, filter=old)
 
     def _agree(self, revision: int, own: str, deadline: float) -> str | None:
         """The value that is chosen, or None if someone has already recorded it."""
@@ -92,10 +94,10 @@ class Home:
                 accepted = ballot, max(ballots, key=lambda each: each[1])[2] or own
             rounds = int(highest[:8])
             time.sleep(random.uniform(0, min(0.02 * 2 ** min(rounds, 8), 2)))
-        raise self._link.url.unavailable("too many writers are changing the index at once")
+        raise self._client.url.unavailable("too many writers are changing the index at once")
 
-    def keep_trained(self, generation: str, trained: bytes) -> None:
-        self._make()
+    def put_trained(self, generation: str, trained: bytes) -> None:
+        self._create()
         pieces = cut(b64encode(trained).decode(), MAX_VARCHAR) or [""]
         for first in range(0, len(pieces), _PIECES):
             some = enumerate(pieces[first : first + _PIECES], first)
@@ -109,6 +111,6 @@ class Home:
             raise Gone(generation)
         return b64decode("".join(pieces[key] for key in keys))
 
-    def drop_fit(self, generation: str) -> None:
-        if self._link.owns(self._name):
-            self._link.read("delete", self._name, filter=f"kind == {json.dumps(generation)}")
+    def drop_trained(self, generation: str) -> None:
+        if self._client.owns(self._name):
+            self._client.read("delete", self._name, filter=f"kind == {json.dumps(generation)}")

@@ -1,4 +1,4 @@
-"""From a URL to Qdrant's client, and from its failures to ours."""
+"""Qdrant's own client, opened from a URL, with its errors translated to latefold's."""
 
 import math
 import os
@@ -14,7 +14,7 @@ from qdrant_client.common.client_exceptions import ResourceExhaustedResponse
 from qdrant_client.http.exceptions import ResponseHandlingException, UnexpectedResponse
 
 from ... import disk
-from .. import access, embedded
+from .. import embedded
 from ..driver import Gone
 from ..urls import Url
 
@@ -22,7 +22,7 @@ _MARK = {"owner": "latefold"}
 _OLDEST = (1, 16)  # earlier servers silently ignore a write's condition
 
 
-class Link:
+class Client:
     def __init__(self, url: Url) -> None:
         self.url, self._stack = url, ExitStack()
         self._lock: AbstractContextManager[Any] = nullcontext()
@@ -30,19 +30,19 @@ class Link:
         self._path = path = embedded.folder(url)
         self.embedded = path is not None
         if path is None:
-            self._client = self._stack.enter_context(closing(self._server()))
+            self._native = self._stack.enter_context(closing(self._server()))
         else:
             database = self._stack.enter_context(embedded.shared(path, self._start))
-            self._client, self._lock = database.client, database.lock
+            self._native, self._lock = database.client, database.lock
 
     def _server(self) -> QdrantClient:
         parts = urlsplit(self.url.rest)
-        options = access.options(self.url, api_key=str, https=bool, ca=str, shards=int, replicas=int)
+        options = self.url.options(api_key=str, https=bool, ca=str, shards=int, replicas=int)
         login = unquote(parts.password or parts.username or "")
         key = (options.get("api_key") or login or os.environ.get("QDRANT_API_KEY", "")).strip()
         if not (key.isascii() and key.isprintable()):
             raise ValueError("the API key for Qdrant has a character that is not printable ASCII")
-        self.url = access.hiding(self.url, key)
+        self.url = self.url.with_secret(key)
         self.layout = {"shard_number": options.get("shards"), "replication_factor": options.get("replicas")}
         return QdrantClient(
             host=parts.hostname,
@@ -55,22 +55,22 @@ class Link:
             verify=ssl.create_default_context(cafile=options["ca"]) if "ca" in options else True,
         )
 
-    def _start(self, path: str) -> embedded.Shared:
+    def _start(self, path: str) -> embedded.Database:
         embedded.check_folder(path, "meta.json", "Qdrant")
         try:
             client = QdrantClient(path=path, force_disable_check_same_thread=True)
         except RuntimeError as error:  # another process has it
             raise self.url.unavailable(error) from None
-        return embedded.Shared(client, client.close)
+        return embedded.Database(client, client.close)
 
     @contextmanager
     def __call__(self, collection: str | None = None) -> Iterator[QdrantClient]:
-        """The client, for a call or two. They raise `Gone` if `collection` does not exist."""
+        """Lend Qdrant's client. Calls on it raise `Gone` if `collection` does not exist."""
         try:
             with self._lock:
-                if self.embedded and collection and not self._client.collection_exists(collection):
+                if self.embedded and collection and not self._native.collection_exists(collection):
                     raise Gone(collection)
-                yield self._client
+                yield self._native
         except (ResponseHandlingException, ResourceExhaustedResponse) as error:
             raise self.url.unavailable(error) from None
         except UnexpectedResponse as error:
@@ -97,7 +97,7 @@ class Link:
             return None
 
     def create(self, collection: str, indexes: dict[str, Any], **config: Any) -> None:
-        """Make a collection and its payload indexes, or finish one of ours that another writer began."""
+        """Make a collection and its payload indexes, or finish one that another writer began."""
         if self.owns(collection) is None:
             with self() as client:
                 version = client.info().version
@@ -110,13 +110,13 @@ class Link:
                 if not self.exists(collection):
                     raise
         if not self.owns(collection):
-            raise self.url.taken(f"collection {collection!r}")
+            raise self.url.name_taken(f"collection {collection!r}")
         for name, schema in {} if self.embedded else indexes.items():
             with self(collection) as client:
                 client.create_payload_index(collection, name, schema, wait=True)
 
     def size(self, collection: str) -> int | None:
-        """A server does not tell."""
+        """Bytes on disk, which only the embedded form can tell."""
         return disk.size(Path(self._path, "collection", collection)) if self._path else None
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""From a URL to Milvus's client, and from its failures to ours."""
+"""Milvus's own client, opened from a URL, with its errors translated to latefold's."""
 
 import json
 import logging
@@ -16,7 +16,7 @@ from pymilvus import CollectionSchema, DataType, FieldSchema, MilvusClient, Milv
 
 from ....core.extras import require
 from ... import disk
-from .. import access, embedded
+from .. import embedded
 from ..driver import Gone
 from ..urls import Url
 
@@ -37,7 +37,7 @@ class TooLarge(ValueError):
     """The answer is past the server's limit on one response."""
 
 
-class Link:
+class Client:
     def __init__(self, url: Url) -> None:
         self.url, self._stack = url, ExitStack()
         self.lock: AbstractContextManager[Any] = nullcontext()
@@ -48,32 +48,32 @@ class Link:
         # Milvus Lite builds indexes inside a write, which would go on outside our lock if we gave up on it.
         self._timeout = None if self.embedded else url.timeout
         if path is None:
-            self._client = self._stack.enter_context(closing(self._server()))
+            self._native = self._stack.enter_context(closing(self._server()))
         else:
             database = self._stack.enter_context(embedded.shared(path, self._start))
-            self._client, self.lock = database.client, database.lock
+            self._native, self.lock = database.client, database.lock
 
     def _server(self) -> MilvusClient:
         parts = urlsplit(self.url.rest)
-        self.options = access.options(
-            self.url, token=str, secure=bool, shards=int, replicas=int, **dict.fromkeys(_TLS, str)
+        self.options = self.url.options(
+            token=str, secure=bool, shards=int, replicas=int, **dict.fromkeys(_TLS, str)
         )
         login, _, host = parts.netloc.rpartition("@")
         token = (self.options.get("token") or unquote(login) or os.environ.get("MILVUS_TOKEN", "")).strip()
-        self.url = access.hiding(self.url, token)
+        self.url = self.url.with_secret(token)
         tls = {name: self.options[name] for name in _TLS if name in self.options}
         secure = self.options.get("secure", bool(tls) or parts.port == 443)
         uri = f"{'https' if secure else 'http'}://{host}{'' if parts.port else ':19530'}"
-        with self._guard():
+        with self._translating_errors():
             database = unquote(parts.path.strip("/"))
             return MilvusClient(
                 uri, token=token, db_name=database, timeout=self.url.timeout, dedicated=True, **tls
             )
 
-    def _start(self, path: str) -> embedded.Shared:
+    def _start(self, path: str) -> embedded.Database:
         embedded.check_folder(path, "LOCK", "Milvus Lite")
         lite = require("milvus_lite.adapter.grpc.server", extra="milvus")
-        with ExitStack() as stack, self._guard():
+        with ExitStack() as stack, self._translating_errors():
             # It has no passwords, so it listens where only this user can reach. The port joins the name.
             socket = f"unix:{stack.enter_context(TemporaryDirectory(prefix='latefold-'))}/milvus"
             try:
@@ -83,21 +83,21 @@ class Link:
             stack.callback(database.close)
             stack.callback(lambda: server.stop(grace=2).wait())
             client = stack.enter_context(closing(MilvusClient(f"{socket}:0", dedicated=True)))
-            return embedded.Shared(client, stack.pop_all().close)
+            return embedded.Database(client, stack.pop_all().close)
 
     @contextmanager
-    def _guard(self, collection: str | None = None) -> Iterator[None]:
+    def _translating_errors(self, collection: str | None = None) -> Iterator[None]:
         before = _calling.set(True)
         try:
             with self.lock:
                 yield
         except (MilvusException, grpc.RpcError) as error:
             self._loaded.discard(collection)  # it may have been released
-            raise self._ours(error, collection) from None
+            raise self._translated(error, collection) from None
         finally:
             _calling.reset(before)
 
-    def _ours(self, error: Any, collection: str | None) -> Exception:
+    def _translated(self, error: Any, collection: str | None) -> Exception:
         rpc = error
         while rpc is not None and not isinstance(rpc, grpc.RpcError):
             rpc = rpc.__context__
@@ -113,14 +113,14 @@ class Link:
         return self.url.unavailable(message)
 
     def _exists(self, collection: str) -> bool:
-        with self._guard():
-            return self._client.has_collection(collection, timeout=self._timeout)
+        with self._translating_errors():
+            return self._native.has_collection(collection, timeout=self._timeout)
 
-    def ask(self, method: str, collection: str, *args: Any, **options: Any) -> Any:
+    def call(self, method: str, collection: str, *args: Any, **options: Any) -> Any:
         """Call the client on a collection, or raise `Gone` if there is none."""
         writes = self._path and method in ("upsert", "delete", "flush")
-        with self._guard(collection), self._synced(collection) if writes else nullcontext():
-            return getattr(self._client, method)(collection, *args, timeout=self._timeout, **options)
+        with self._translating_errors(collection), self._synced(collection) if writes else nullcontext():
+            return getattr(self._native, method)(collection, *args, timeout=self._timeout, **options)
 
     @contextmanager
     def _synced(self, collection: str) -> Iterator[None]:
@@ -135,9 +135,9 @@ class Link:
         return Path(self._path or "", "collections", collection)
 
     def read(self, method: str, collection: str, **options: Any) -> Any:
-        """Ask, in a way that sees every write that has returned."""
+        """Like `call`, but it sees every write that has returned."""
         self._load(collection)
-        return self.ask(method, collection, consistency_level="Strong", **options)
+        return self.call(method, collection, consistency_level="Strong", **options)
 
     def keys(self, collection: str, expression: str) -> Iterator[list[str]]:
         """Pages of keys. A plain query stops at 16,384 rows."""
@@ -146,33 +146,34 @@ class Link:
         )
         with closing(pages):
             while True:
-                with self._guard(collection):
+                with self._translating_errors(collection):
                     page = pages.next()
                 if not page:
                     return
                 yield [row[KEY] for row in page]
 
     def collections(self) -> list[str]:
-        with self._guard():
-            return self._client.list_collections(timeout=self._timeout)
+        with self._translating_errors():
+            return self._native.list_collections(timeout=self._timeout)
 
     def owns(self, collection: str) -> bool | None:
         """Whether latefold made it, or None if it does not exist."""
         try:
             return any(
-                field["name"] == KEY for field in self.ask("describe_collection", collection)["fields"]
+                field["name"] == KEY for field in self.call("describe_collection", collection)["fields"]
             )
         except Gone:
             return None
 
     def create(self, collection: str, fields: list[FieldSchema], size: int, shards: int) -> None:
-        """Make a collection, or finish one of ours that another writer began."""
+        """Make a collection, or finish one that another writer began."""
         key = FieldSchema(KEY, DataType.VARCHAR, is_primary=True, max_length=64)
         schema = CollectionSchema([key, FieldSchema(VECTOR, DataType.FLOAT_VECTOR, dim=size), *fields])
-        with self._guard():  # to make the same one twice is no error on a server, and Milvus Lite is locked
+        # Creating a collection twice is no error on a server, and Milvus Lite is locked meanwhile.
+        with self._translating_errors():
             if not self._exists(collection):
                 # The client's iterator ignores the level that it is given, and uses the collection's.
-                self._client.create_collection(
+                self._native.create_collection(
                     collection,
                     schema=schema,
                     num_shards=shards,
@@ -180,7 +181,7 @@ class Link:
                     timeout=self._timeout,
                 )
         if self.owns(collection) is False:
-            raise self.url.taken(f"collection {collection!r}")
+            raise self.url.name_taken(f"collection {collection!r}")
         self._load(collection)
 
     def _load(self, collection: str) -> None:
@@ -188,16 +189,16 @@ class Link:
         if collection in self._loaded:
             return
         with self.lock:
-            indexed = self.ask("list_indexes", collection)
-            for field in self.ask("describe_collection", collection)["fields"]:
+            indexed = self.call("list_indexes", collection)
+            for field in self.call("describe_collection", collection)["fields"]:
                 if field["name"] not in indexed and (index := self._index(field)):
                     indexes = MilvusClient.prepare_index_params()
                     indexes.add_index(field["name"], index_name=field["name"], **index)
-                    self.ask("create_index", collection, indexes)
-            if self.ask("get_load_state", collection)["state"].name != "Loaded":
+                    self.call("create_index", collection, indexes)
+            if self.call("get_load_state", collection)["state"].name != "Loaded":
                 # Without a number, the cluster's own default applies.
                 replicas = {"replica_number": self.options["replicas"]} if "replicas" in self.options else {}
-                self.ask("load_collection", collection, **replicas)
+                self.call("load_collection", collection, **replicas)
             self._loaded.add(collection)
 
     def _index(self, field: dict[str, Any]) -> dict[str, Any] | None:
@@ -207,7 +208,7 @@ class Link:
         return {"index_type": "INVERTED"} if field["name"] == TERMS and not self.embedded else None
 
     def size(self, collection: str) -> int | None:
-        """A server does not tell."""
+        """Bytes on disk, which only Milvus Lite can tell."""
         return disk.size(self._folder(collection)) if self._path else None
 
     def close(self) -> None:
@@ -215,5 +216,5 @@ class Link:
 
 
 def among(keys: Iterable[str]) -> str:
-    """An expression for these keys, which are ours and need no escaping."""
+    """An expression for these keys, which latefold made and need no escaping."""
     return f"{KEY} in {json.dumps(list(keys))}"
