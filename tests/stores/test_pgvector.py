@@ -1,6 +1,7 @@
 """What is PostgreSQL's own: failures, passwords, other people's tables, and recall through its graph."""
 
 import json
+import multiprocessing
 import runpy
 import secrets
 import socket
@@ -57,10 +58,8 @@ def test_another_process_needs_only_the_url(url, tmp_path):
     code = """import json, sys, numpy, latefold
 hits = latefold.Index(sys.argv[1]).search(numpy.load(sys.argv[2]), 3, candidates=5)
 print(json.dumps([[hit.id, hit.score] for hit in hits]))"""
-    assert (
-        json.loads(subprocess.check_output([sys.executable, "-c", code, url, tmp_path / "query.npy"]))
-        == expected
-    )
+    done = subprocess.run([sys.executable, "-c", code, url, tmp_path / "query.npy"], capture_output=True)
+    assert (json.loads(done.stdout), done.stderr) == (expected, b"")  # although it never closed the index
 
 
 def test_a_table_that_is_not_ours_is_left_alone(url, table, admin):
@@ -186,6 +185,28 @@ def test_a_dropped_connection(url, admin, monkeypatch):
         assert len(index) == 10
         index.add(IDS, SETS)
         assert len(index) == 30
+
+
+def test_a_forked_child_leaves_its_parents_connections_alone(url, admin):
+    def backends():
+        return set(admin.execute("SELECT pid FROM pg_stat_activity WHERE application_name = %s", [name]))
+
+    def child():
+        assert len(index) == 30 and backends() > before
+        index.close()
+
+    name = secrets.token_hex(4)
+    with Index(f"{url}&application_name={name}") as index:
+        index.add(IDS, SETS)
+        before = backends()
+        (process := multiprocessing.get_context("fork").Process(target=child)).start()
+        process.join()
+        assert process.exitcode == 0 and len(index) == 30 and backends() >= before
+
+
+def test_a_failure_to_connect_gives_its_reason_and_logs_nothing(url, caplog):
+    assert '"absent" does not exist' in refusal(ConnectionError, url.replace("/postgres?", "/absent?"))
+    assert not caplog.records
 
 
 def test_a_request_that_gets_no_answer_times_out(url, table, admin):

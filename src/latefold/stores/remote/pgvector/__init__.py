@@ -11,7 +11,8 @@ def capabilities(url: Url) -> Capabilities:
 
 
 def connect(url: Url) -> Driver:
-    require("psycopg", extra="pgvector")
+    for module in ("psycopg", "psycopg_pool"):
+        require(module, extra="pgvector")
     from .driver import Pgvector
 
     return Pgvector(url)

@@ -1,37 +1,46 @@
-"""Connections to PostgreSQL: reused, bounded in time, and with errors that hold no password."""
+"""Pooled connections to PostgreSQL, with time limits, and with errors that hold no password."""
 
+import logging
 import math
 import os
+import re
 import selectors
 import time
-from collections import deque
+import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
+from psycopg_pool import ConnectionPool, PoolTimeout
 
 from ..driver import Gone
 from ..urls import Url
 
+_MAX_CONNECTIONS = 100  # PostgreSQL's own default limit
+_GRACE = 0.25  # seconds to wait for the pool before asking why it has no connection
+
+# A pool logs its failures, secrets included. We raise our own, so drop the records about our pools.
+logging.getLogger("psycopg.pool").addFilter(lambda record: not re.search("[<']latefold", record.getMessage()))
+
 
 class Connection(psycopg.Connection[Any]):
-    patience: float | None = None
+    deadline: float | None = None  # seconds for each request
 
     def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
-        """With a deadline on this side, since a server that has frozen enforces none."""
+        """Enforce the deadline in the client, since a frozen server would not."""
         start = time.monotonic()
         try:
-            return super().wait(gen, interval, timeout or self.patience)
+            return super().wait(gen, interval, timeout or self.deadline)
         except Exception:
-            if self.patience is None or time.monotonic() - start < self.patience:
+            if self.deadline is None or time.monotonic() - start < self.deadline:
                 raise
             self.close()
-            raise psycopg.OperationalError(f"no answer in {self.patience:g} s") from None
+            raise psycopg.OperationalError(f"no answer in {self.deadline:g} s") from None
 
     def was_dropped(self) -> bool:
-        """A server has nothing to say on an idle connection but goodbye."""
+        """An idle connection has data to read only if the server has closed it. This takes no round trip."""
         with selectors.DefaultSelector() as selector:
             selector.register(self.fileno(), selectors.EVENT_READ)
             return bool(selector.select(0))
@@ -39,39 +48,60 @@ class Connection(psycopg.Connection[Any]):
 
 class Connections:
     def __init__(self, url: Url) -> None:
-        self._url, self._pid = url, os.getpid()
-        self._idle: deque[Connection] = deque()
+        self._url = url
+        self._pools: dict[int, ConnectionPool[Connection]] = {}  # by process, since a fork must not share one
+        self.close = weakref.finalize(self, _close, self._pools)  # an open pool would delay Python's exit
         try:
             self._options: dict[str, Any] = {
                 "connect_timeout": math.ceil(url.timeout),
                 "keepalives_idle": math.ceil(url.timeout),
                 "fallback_application_name": "latefold",
+                "autocommit": True,
+                "prepare_threshold": None,
                 **conninfo_to_dict(url.rest),
             }
         except psycopg.Error as error:
             raise ValueError(f"{url.shown} is not a valid PostgreSQL URL: {url.hide(error)}") from None
 
-    def _take(self) -> Connection:
-        if self._pid != os.getpid():  # those are the parent process's
-            self._pid, self._idle = os.getpid(), deque()
-        with suppress(IndexError):
-            while (connection := self._idle.pop()).was_dropped():
-                connection.close()
-            return connection
-        return Connection.connect(autocommit=True, prepare_threshold=None, **self._options)
+    def _pool(self) -> ConnectionPool[Connection]:
+        if (pid := os.getpid()) not in self._pools:
+            pool = ConnectionPool(
+                connection_class=Connection,
+                kwargs=self._options,
+                name="latefold",
+                min_size=0,
+                max_size=_MAX_CONNECTIONS,
+                timeout=self._url.timeout,
+                reconnect_timeout=0,
+                open=False,
+            )
+            self._pools.setdefault(pid, pool)
+        self._pools[pid].open()
+        return self._pools[pid]
+
+    def _take(self, pool: ConnectionPool[Connection]) -> Connection:
+        while True:
+            try:
+                connection = pool.getconn(_GRACE)
+            except PoolTimeout:
+                # The pool connects in the background and hides its errors. This raises the reason at once.
+                Connection.connect(**self._options).close()
+                connection = pool.getconn()
+            if not connection.was_dropped():  # the pool's own `check` sleeps between dropped connections
+                return connection
+            connection.close()
+            pool.putconn(connection)
 
     @contextmanager
-    def use(self, *, patient: bool = False) -> Iterator[Connection]:
-        """A `patient` one is for work that grows with the table, and waits as long as the server is there."""
+    def use(self, *, timed: bool = True) -> Iterator[Connection]:
+        """Lend a connection. Work that grows with the table is not `timed`."""
         try:
-            connection = self._take()
-            connection.patience = None if patient else self._url.timeout
+            connection = self._take(pool := self._pool())
+            connection.deadline = self._url.timeout if timed else None
             try:
                 yield connection
-            except BaseException:
-                connection.close()
-                raise
-            self._idle.append(connection)
+            finally:
+                pool.putconn(connection)
         except psycopg.errors.UndefinedTable:
             raise Gone from None
         except psycopg.errors.InsufficientPrivilege as error:
@@ -84,6 +114,7 @@ class Connections:
         except psycopg.Error as error:
             raise OSError(f"{self._url.shown} refused a request: {self._url.hide(error)}") from None
 
-    def close(self) -> None:
-        while self._idle and self._pid == os.getpid():
-            self._idle.pop().close()
+
+def _close(pools: dict[int, ConnectionPool[Connection]]) -> None:
+    if pool := pools.get(os.getpid()):
+        pool.close(timeout=0)

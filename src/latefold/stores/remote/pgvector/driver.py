@@ -194,7 +194,7 @@ class Pgvector:
         table, graph = self._rows(generation), self._rows(generation, "_hnsw")
         if self._query("SELECT to_regclass(%s) IS NULL", graph)[0][0]:
             indexed = self._indexed(generation)
-            with self._use(patient=True) as connection:
+            with self._use(timed=False) as connection:
                 connection.execute(
                     f"LOCK {table} IN SHARE ROW EXCLUSIVE MODE;"
                     f"CREATE INDEX IF NOT EXISTS {graph} ON {table} USING hnsw ({indexed} bit_hamming_ops)"
@@ -202,7 +202,7 @@ class Pgvector:
                     f"ANALYZE {table} (key, terms)"
                 )
         if everything:
-            with self._use(patient=True) as connection:
+            with self._use(timed=False) as connection:
                 connection.execute(f"VACUUM ANALYZE {table} (key, terms)")
 
     def nearest(
