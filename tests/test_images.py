@@ -10,7 +10,7 @@ from pdfs import write_pdf
 from PIL import Image
 from test_retriever import edit, save_tiny
 
-from latefold import Retriever, models
+from latefold import Document, Retriever, models
 from latefold.cli import main
 from latefold.ingest.pooling import pool
 from latefold.readers import images
@@ -94,6 +94,17 @@ def test_a_pdf_is_kept_in_step_and_needs_no_file_to_show(colpali, tmp_path):
         assert len(retriever.get("p").vectors) == 515
     with Retriever(tmp_path / "index", pool=3) as retriever, pytest.raises(ValueError, match="with pool 2"):
         retriever.add_pages(["q"], [marked()])
+
+
+def test_adding_a_file_again_keeps_the_users_metadata_keys(colpali, tmp_path):
+    path = write_pdf(tmp_path / "a.pdf", "Refunds")
+    id, fields = f"{path}#page=1", {"page": 1, "source": str(path), "acl": ["hr"]}
+    with Retriever(model=colpali) as retriever:
+        retriever.add_file(path)
+        retriever.index.put([Document(id, retriever.get(id).passages, fields)])
+        assert retriever.add_file(path) == 0
+        assert retriever.add_file(write_pdf(path, "Cats")) == 1
+        assert (retriever.get(id).text, retriever.get(id).metadata) == ("Cats", fields)
 
 
 def test_bad_input_changes_nothing(colpali, tmp_path):
