@@ -74,6 +74,8 @@ def test_each_operator_on_missing_keys_and_mixed_types(location):
                 where = {"v": {operator: [value, 1500] if operator in ("$in", "$nin") else value}}
                 expected = [id for id, each in zip(ids, METADATA, strict=True) if oracle.matches(where, each)]
                 assert sorted(index.ids(where=where)) == sorted(expected), where
+        longest = str(METADATA.index({"v": list(range(10, 2000))}))
+        assert index.ids(where={"v": {"$in": list(range(1999, 6300))}}) == [longest]
 
 
 def _nested(depth):
@@ -97,6 +99,8 @@ def _nested(depth):
     ids=["1%", "most", "range", "long", "not", "huge-in", "wide", "odd-keys", "nothing", "deep"],
 )
 def test_a_filter_applies_first_and_still_fills_k(module_location, corpus, queries, where):
+    if is_embedded(module_location) and len(str(where)) > 10_000:
+        pytest.skip("too slow here: the test of each operator runs so long a list on fewer rows")
     index, ids, documents, metadata = corpus
     allowed = [n for n, entry in enumerate(metadata) if oracle.matches(where, entry)]
     queries, k = queries[: 2 if is_embedded(module_location) else 6], min(10, len(allowed))
