@@ -158,7 +158,6 @@ ENCODERS = {
     "default": lambda: Encoder(24),
     "centred": lambda: Encoder(24, repetitions=3, buckets=70, block=5).centered(topical(1, 9, 24)),
     "polytope means": lambda: variant(Encoder(24, size=2000), pooling="mean"),
-    "polytope by Hamming": lambda: variant(Encoder(24, repetitions=2, buckets=22), fill="first-token"),
     "paper": paper,
     "one bucket": lambda: paper(bits=0),
     "identity, unfilled": lambda: paper(projection="identity", fill=False),

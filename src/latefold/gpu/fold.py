@@ -119,10 +119,10 @@ def _nearest(firsts: Tensor, earliest: bool) -> Tensor:
     """For each bucket, the first token of the occupied one nearest in Hamming distance, a bit at a time."""
     buckets = firsts.shape[2]
     bits = (buckets - 1).bit_length()
-    firsts = torch.nn.functional.pad(firsts, (0, (1 << bits) - buckets), value=_FAR).long()
-    numbers = torch.arange(1 << bits, device=firsts.device)
+    firsts = firsts.long()
+    numbers = torch.arange(buckets, device=firsts.device)
     keys = torch.where(firsts < _FAR, firsts if earliest else numbers, 1 << 60)  # distance << 32 | tie-break
     for bit in range(bits):
         keys = keys.minimum(keys[..., numbers ^ 1 << bit] + (1 << 32))
-    chosen = keys[..., :buckets] & 0xFFFFFFFF
+    chosen = keys & 0xFFFFFFFF
     return chosen if earliest else firsts.gather(2, chosen)
