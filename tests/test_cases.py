@@ -14,7 +14,8 @@ from numpy.testing import assert_array_equal
 import latefold
 from latefold import Document, Encoder, Index, Passage
 from latefold.core import batches
-from latefold.stores.local import array_file, maintenance, snapshot
+from latefold.stores.local import array_file, snapshot
+from latefold.training import drift
 
 SETS, IDS = oracle.random_sets(0, [6] * 300, 16), oracle.names(300)
 
@@ -92,7 +93,7 @@ def peak_bytes(work):
 
 
 def test_a_stream_is_indexed_and_searched_in_bounded_memory(tmp_path, monkeypatch):
-    for module in (batches, snapshot, maintenance):
+    for module in (batches, snapshot, drift):
         monkeypatch.setattr(module, "BATCH_BYTES", 1 << 20)
     rng, options = np.random.default_rng(0), {"token_bits": 32, "encoder": Encoder(128, size=256)}
     query = rng.standard_normal((64, 128), np.float32)
