@@ -6,8 +6,9 @@ import numpy as np
 from numba import carray
 
 from . import blocks
+from .arrays import empty, zeros
 from .jit import inner, jit, keep, pointer
-from .tiles import PANEL, aligned_floats, products, rough_products
+from .tiles import PANEL, products, rough_products
 
 NO_FILL, FIRST_TOKEN, LOWEST_BUCKET, BEST_TOKEN = range(4)
 _CHUNK = 48  # tokens whose products with the planes are held at once
@@ -38,7 +39,7 @@ class Plan(NamedTuple):
 def _shifted(plan: Plan, address: int, count: int, query: bool) -> np.ndarray:
     dim = plan.shifts.shape[1]
     source = carray(pointer(address), (count, dim), np.float32)
-    tokens = np.empty((count, dim), np.float32)
+    tokens = empty((count, dim), np.float32)
     center, flatten = plan.shifts[1 if query else 0], plan.shifts[2]
     for token in range(count):
         along = np.float32(0)
@@ -62,10 +63,10 @@ def _multiply(plan: Plan, tokens: np.ndarray, packed: np.ndarray, out: np.ndarra
 def _partition(plan: Plan, tokens: np.ndarray, track: bool) -> tuple[np.ndarray, np.ndarray]:
     """Each token's bucket in each repetition and, if tracked, each direction's highest and lowest token."""
     columns, directions = len(plan.planes) * PANEL, plan.directions
-    buckets = np.empty((len(tokens), plan.repetitions), np.int32)
-    scores = aligned_floats((_CHUNK + 1) * columns + 16)[: _CHUNK * columns].reshape(_CHUNK, columns)
-    extremes = np.zeros((2, columns if track else 0), np.float32)
-    holders = np.zeros((2, columns if track else 0), np.int32)
+    buckets = empty((len(tokens), plan.repetitions), np.int32)
+    scores = empty((_CHUNK + 1) * columns + 16, np.float32)[: _CHUNK * columns].reshape(_CHUNK, columns)
+    extremes = zeros((2, columns if track else 0), np.float32)
+    holders = zeros((2, columns if track else 0), np.int32)
     for first in range(0, len(tokens), _CHUNK):
         count = min(_CHUNK, len(tokens) - first)
         _multiply(plan, tokens[first : first + count], plan.planes, scores)
@@ -109,7 +110,7 @@ def _shares(plan: Plan, buckets: np.ndarray, counts: np.ndarray, values: np.ndar
     Each bucket that a query touches costs the same to scan, but the noise that it adds grows with the
     number of tokens in it. So a token on its own gets `lone` repetitions, and one in a crowd gets more.
     """
-    company = np.zeros(len(buckets), np.float32)
+    company = zeros(len(buckets), np.float32)
     for repetition in range(plan.repetitions):
         for token in range(len(buckets)):
             counts[buckets[token, repetition]] += 1
@@ -137,12 +138,12 @@ def _pool(plan: Plan, tokens: np.ndarray, query: bool, wide: np.ndarray) -> None
     values, shift = tokens, 0
     if len(plan.projection):
         columns = len(plan.projection) * PANEL
-        values, shift = aligned_floats(len(tokens) * columns).reshape(len(tokens), columns), 4 * block
+        values, shift = empty((len(tokens), columns), np.float32), 4 * block
         _multiply(plan, tokens, plan.projection, values)
     for i in range(len(wide)):
         wide[i] = 0
-    counts, firsts = np.zeros(len(slots), np.int32), np.empty(len(slots), np.int32)
-    occupied = np.empty(len(slots), np.int32)
+    counts, firsts = zeros(len(slots), np.int32), empty(len(slots), np.int32)
+    occupied = empty(len(slots), np.int32)
     shares = _shares(plan, buckets[: len(tokens) if plan.scanned_repetitions else 0], counts, values)
     for repetition in range(plan.repetitions):
         out = np.int64(wide.ctypes.data) + repetition * len(slots) * block * 4
@@ -181,7 +182,7 @@ def _pool(plan: Plan, tokens: np.ndarray, query: bool, wide: np.ndarray) -> None
 @jit
 def fold(plan: Plan, addresses: np.ndarray, lengths: np.ndarray, query: bool, encodings: np.ndarray) -> None:
     sketch = plan.sketch
-    wide = np.empty(len(sketch), np.float32)
+    wide = empty(len(sketch), np.float32)
     for item in range(len(addresses)):
         out = encodings[item]
         _pool(

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .arrays import empty, zeros
 from .jit import inner
 
 EXCLUDED = np.float32(-3e38)  # the estimate of a passage that is deleted or filtered out
@@ -11,7 +12,7 @@ _BINS = 1024
 @inner
 def best(scores: np.ndarray, k: int) -> np.ndarray:
     """The positions of the k highest scores, highest first, by a heap whose root is the lowest kept."""
-    heap, size = np.empty(min(k, len(scores)), np.int64), 0
+    heap, size = empty(min(k, len(scores)), np.int64), 0
     for position in range(len(scores)):
         if size < len(heap):
             at, size = size, size + 1
@@ -50,7 +51,7 @@ def extend(
     """
     marks = np.int64(24).item()  # sampled estimates above the floor
     stride = max(1, wanted // marks)
-    sample, size = np.empty(len(estimates) // stride + 1, np.float32), 0
+    sample, size = empty(len(estimates) // stride + 1, np.float32), 0
     for row in range(0, len(estimates), stride):
         sample[size] = estimates[row]
         size += estimates[row] < ceiling
@@ -66,11 +67,13 @@ def extend(
         for i in range(len(run) if any_in else 0):
             rows[size] = first + i
             size += (run[i] >= lowest) & (run[i] < ceiling)
-    band = rows[listed:size].copy()
+    band = empty(size - listed, np.int32)
+    for i in range(len(band)):
+        band[i] = rows[listed + i]
     high, low = EXCLUDED, -EXCLUDED
     for row in band:
         high, low = max(high, estimates[row]), min(low, estimates[row])
-    bins, starts = np.empty(len(band), np.int32), np.zeros(_BINS + 1, np.int32)
+    bins, starts = empty(len(band), np.int32), zeros(_BINS + 1, np.int32)
     for i in range(len(band)):
         share = (high - estimates[band[i]]) / (high - low)
         bins[i] = int(share * (_BINS - 1)) if 0 <= share <= 1 else 0

@@ -18,9 +18,10 @@ import numpy as np
 from numba import carray
 
 from . import blocks
+from .arrays import empty, zeros
 from .isa import ISA
 from .jit import inner, jit, keep, pointer
-from .tiles import AHEAD, aligned_floats, maxsim_bytes, maxsim_floats, pack_bytes, pack_floats
+from .tiles import AHEAD, maxsim_bytes, maxsim_floats, pack_bytes, pack_floats
 from .vector import I8, I16, I32, I64, Value, emitted, loop
 
 STEPS_PER_UNIT = 8  # a step is a residual's root mean square, in eighths of a code unit
@@ -60,7 +61,7 @@ def residuals(address: int, center: np.ndarray, out: np.ndarray, peak: float) ->
     Rows get a root mean square of at most 127 / peak, which puts all but spiky ones on one sphere.
     """
     count, dim = out.shape
-    tokens, scales = carray(pointer(address), (count, dim), np.float32), np.empty(count, np.uint16)
+    tokens, scales = carray(pointer(address), (count, dim), np.float32), empty(count, np.uint16)
     for i in range(dim):
         center[i] = _from_bfloat(_to_bfloat(center[i], 0x8000))
     length, small = blocks.square(center, dim), 0
@@ -96,7 +97,7 @@ def write(
         halves[i] = _to_bfloat(center[i], 0x8000)
     codes = carray(pointer(at_codes), (count, width * bits // 8), np.uint8)
     wide = carray(pointer(at_codes), (count, width), np.int16)
-    numbers, rest = np.zeros(width, np.uint8), np.empty(dim, np.float32)
+    numbers, rest = zeros(width, np.uint8), empty(dim, np.float32)
     for token in range(count):
         halves[dim + token] = scales[token]
         if bits == 16:
@@ -175,16 +176,16 @@ def _bytes(layout: RecordLayout, record: int, count: int, scratch: int) -> int:
 def read(layout: RecordLayout, record: int, count: int) -> np.ndarray:
     """A record's tokens as (count, dim) floats."""
     dim, width = layout.dim, layout.width
-    tokens = np.empty((count, dim), np.float32)
+    tokens = empty((count, dim), np.float32)
     if layout.bits == 32:
         blocks.scale(tokens, record, count * dim, 1.0)
         return tokens
     halves = carray(pointer(record), dim + count, np.uint16)
-    scratch = np.empty(count * width if layout.bits < 8 else 0, np.uint8)
+    scratch = empty(count * width if layout.bits < 8 else 0, np.uint8)
     wide = carray(pointer(_sections(layout, record, count)[2]), (count, width), np.int16)
     at = 0 if layout.bits == 16 else _bytes(layout, record, count, np.int64(scratch.ctypes.data))
     codes = carray(pointer(at), (count, width), np.uint8)
-    center = np.empty(dim, np.float32)
+    center = empty(dim, np.float32)
     for i in range(dim):
         center[i] = _from_bfloat(halves[i])
     for token in range(count):
@@ -205,7 +206,7 @@ def read(layout: RecordLayout, record: int, count: int) -> np.ndarray:
 def prepare(layout: RecordLayout, address: int, count: int) -> tuple[np.ndarray, np.ndarray]:
     """A query as `score` takes it: packed, and the sum of its tokens."""
     query = carray(pointer(address), (count, layout.dim), np.float32)
-    total = np.zeros(layout.dim, np.float32)
+    total = zeros(layout.dim, np.float32)
     for token in range(count):
         blocks.add(total, address + 4 * layout.dim * token, layout.dim)
     return pack_floats(query) if layout.bits > 8 else pack_bytes(query, layout.width), total
@@ -224,7 +225,7 @@ def score(
     longest = 0
     for count in counts:
         longest = max(longest, count)
-    scratch = aligned_floats(longest * layout.width // 4 if layout.bits < 8 else 0)
+    scratch = empty(longest * layout.width // 4 if layout.bits < 8 else 0, np.float32)
     for item in range(len(out)):
         record, count, following = records[item], counts[item], records[min(item + 1, len(records) - 1)]
         # The tiles fetch on into the next record, but neither to the start nor past a header.
@@ -250,6 +251,6 @@ def score_records(
     layout: RecordLayout, address: int, count: int, records: np.ndarray, counts: np.ndarray
 ) -> np.ndarray:
     """MaxSim of the query at `address` with each record."""
-    out = np.empty(len(records), np.float32)
+    out = empty(len(records), np.float32)
     score(layout, prepare(layout, address, count), records, counts, out)
     return out

@@ -11,6 +11,7 @@ import numpy as np
 from numba import carray
 
 from . import blocks
+from .arrays import empty, zeros
 from .isa import ISA
 from .jit import inner, jit, pointer
 from .vector import F32, I8, I32, Value, emitted, loop
@@ -82,7 +83,7 @@ def _accumulate(
 def touched(encoding: np.ndarray) -> np.ndarray:
     """The columns in which a query's encoding, of whole columns, is not zero."""
     pairs, found = encoding.view(np.int64), 0
-    columns = np.empty(len(encoding) // 8 + 1, np.int32)
+    columns = empty(len(encoding) // 8 + 1, np.int32)
     for column in range(len(encoding) // 8):
         at = np.uint64(4 * column)
         columns[found] = column
@@ -99,8 +100,8 @@ def sign_tables(encoding: np.ndarray, used: np.ndarray) -> tuple[np.ndarray, np.
     at most 8, so no sum can overflow a byte.
     """
     groups = -(-len(used) // _GROUP)
-    columns = np.zeros((groups + 1) * _GROUP, np.int32)
-    tables, weights = np.zeros((groups * _GROUP, 32), np.int8), np.empty(groups, np.float32)
+    columns = zeros((groups + 1) * _GROUP, np.int32)
+    tables, weights = zeros((groups * _GROUP, 32), np.int8), empty(groups, np.float32)
     for group in range(groups):
         first, stop = group * _GROUP, min(len(used), (group + 1) * _GROUP)
         absolute = np.float32(1e-30)
@@ -143,7 +144,7 @@ def scan_floats(encoding: np.ndarray, used: np.ndarray, codes: int, out: np.ndar
 @inner
 def product_tables(encoding: np.ndarray, used: np.ndarray, book: np.ndarray) -> np.ndarray:
     """Each used column's products with its 256 centres; `book` is (columns, 8, 256)."""
-    tables = np.zeros((len(used), 256), np.float32)
+    tables = zeros((len(used), 256), np.float32)
     for at in range(len(used)):
         for i in range(8):
             value, centres = encoding[8 * used[at] + i], book[used[at], i]

@@ -4,6 +4,7 @@ import numpy as np
 from numba import carray
 
 from . import blocks
+from .arrays import zeros
 from .jit import jit, pointer
 from .tiles import maxsim_floats
 
@@ -11,7 +12,7 @@ from .tiles import maxsim_floats
 @jit
 def inspect(addresses: np.ndarray, lengths: np.ndarray, dim: int) -> np.ndarray:
     """For each set: its largest magnitude's bits (NaN's are the largest), and its all-zero rows' count."""
-    found = np.zeros((2, len(addresses)), np.int32)
+    found = zeros((2, len(addresses)), np.int32)
     for item in range(len(addresses)):
         for token in range(lengths[item]):
             row = addresses[item] + 4 * dim * token
@@ -51,7 +52,7 @@ def maxsim(
 @jit
 def moments(addresses: np.ndarray, lengths: np.ndarray, dim: int) -> tuple[np.ndarray, np.ndarray]:
     """Each set's mean token, and its tokens' mean squared distance from that."""
-    means, spreads = np.zeros((len(addresses), dim)), np.zeros(len(addresses))
+    means, spreads = zeros((len(addresses), dim), np.float64), zeros(len(addresses), np.float64)
     for item in range(len(addresses)):
         tokens = carray(pointer(addresses[item]), (lengths[item], dim), np.float32)
         square = 0.0
@@ -70,7 +71,7 @@ def moments(addresses: np.ndarray, lengths: np.ndarray, dim: int) -> tuple[np.nd
 @jit
 def reaches(addresses: np.ndarray, lengths: np.ndarray, centers: np.ndarray) -> np.ndarray:
     """The squared distance of each set's furthest token from its own row of `centers`."""
-    found, dim = np.zeros(len(addresses)), centers.shape[1]
+    found, dim = zeros(len(addresses), np.float64), centers.shape[1]
     for item in range(len(addresses)):
         tokens, center = carray(pointer(addresses[item]), (lengths[item], dim), np.float32), centers[item]
         for token in range(len(tokens)):

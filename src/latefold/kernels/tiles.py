@@ -14,6 +14,7 @@ from numba import carray
 from numba.core import types
 
 from . import blocks
+from .arrays import empty, zeros
 from .isa import ISA
 from .jit import inner, jit, pointer
 from .vector import F32, I8, I16, I32, Value, Variable, emitted, loop
@@ -123,20 +124,12 @@ def _best_bytes(
     return _total([most.value * step for most, step in zip(best, steps, strict=True)])
 
 
-@inner
-def aligned_floats(size: int) -> np.ndarray:
-    """Uninitialised float32s that start on a cache line, since a split vector load costs two."""
-    spare = np.empty(size + 16, np.float32)
-    skip = -np.int64(spare.ctypes.data) % 64 // 4
-    return spare[skip : skip + size]
-
-
 @jit
 def pack_floats(columns: np.ndarray) -> np.ndarray:
     """(n, dim) floats as (panels, dim * PANEL), padded with zero columns."""
     count, dim = columns.shape
     panels = -(-count // PANEL)
-    packed = aligned_floats(panels * dim * PANEL).reshape(panels, dim * PANEL)
+    packed = empty((panels, dim * PANEL), np.float32)
     for column in range(panels * PANEL):
         for i in range(dim):
             packed[column // PANEL, i * PANEL + column % PANEL] = columns[column, i] if column < count else 0
@@ -153,11 +146,9 @@ def pack_bytes(query: np.ndarray, width: int) -> np.ndarray:
     """
     count, dim = query.shape
     panels = -(-count // PANEL)
-    packed = aligned_floats(panels * (width // 4 + 2) * PANEL)
-    for i in range(len(packed)):
-        packed[i] = 0
+    packed = zeros(panels * (width // 4 + 2) * PANEL, np.float32)
     codes, words = packed.view(np.int8), packed.view(np.int32)
-    values = np.zeros(width, np.float32)
+    values = zeros(width, np.float32)
     for token in range(count):
         blocks.scale(values, query.ctypes.data + 4 * dim * token, dim, 1.0)
         step = max(blocks.peak(values, dim), np.float32(1e-30)) / np.float32(127)
@@ -193,8 +184,8 @@ def products(rows: int, count: int, packed: np.ndarray, out: np.ndarray) -> None
 def rough_products(rows: int, count: int, dim: int, packed: np.ndarray, out: np.ndarray) -> None:
     """`products` through bytes, several times faster."""
     width = (packed.shape[1] // PANEL - 2) * 4
-    source, codes = carray(pointer(rows), (count, dim), np.float32), np.empty((count, width), np.uint8)
-    scales = np.empty(count, np.float32)
+    source, codes = carray(pointer(rows), (count, dim), np.float32), empty((count, width), np.uint8)
+    scales = empty(count, np.float32)
     for row in range(count):
         scales[row] = max(blocks.peak(rows + 4 * dim * row, dim), np.float32(1e-30)) / np.float32(127)
         factor = np.float32(1) / scales[row]

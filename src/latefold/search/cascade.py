@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..kernels import records, scan
+from ..kernels.arrays import empty, zeros
 from ..kernels.jit import inner, jit
 from ..kernels.ranking import EXCLUDED, best, extend
-from ..kernels.tiles import aligned_floats
 from .depth import LOOKAHEAD, Policy, expected_misses, first_depths, goal, mark_distinct, next_depths
 from .segment_table import COUNT, POSITION, allowed, locate
 
@@ -77,13 +77,13 @@ def search(
     `source` gives the estimates: see `shortlist.py`.
     """
     k, total = request.k, table[-1, POSITION] + table[-1, COUNT]
-    out_rows, out_scores = np.full((len(addresses), k), -1), np.zeros((len(addresses), k), np.float32)
-    work = np.zeros(len(addresses), np.int64)
-    estimates = aligned_floats(total + len(strata.moved) + scan.OVERRUN)
+    out_rows, out_scores = empty((len(addresses), k), np.int64), zeros((len(addresses), k), np.float32)
+    work = zeros(len(addresses), np.int64)
+    estimates = empty(total + len(strata.moved) + scan.OVERRUN, np.float32)
     lists, documents = _workspace(strata.sizes, total)
     for item in range(len(addresses)):
         query = records.prepare(layout, addresses[item], lengths[item])
-        depths, cautions = _begin(request, table, strata, lists), np.empty(0)
+        depths, cautions = _begin(request, table, strata, lists), empty(0, np.float64)
         if not request.exhaustive:
             cautions = source.estimate(table, addresses[item], lengths[item], estimates)
             for i, position in enumerate(strata.moved):
@@ -102,6 +102,8 @@ def search(
                     mark_distinct(lists.sketches[own], lists.distinct[own], known)
                 work[item] += depth - known
             deeper = _deepen(request, strata, cautions, lists, documents, depths)
+        for rank in range(k):
+            out_rows[item, rank] = -1
         for rank, slot in enumerate(best(documents.scores[: documents.met[0]], k)):
             out_rows[item, rank], out_scores[item, rank] = documents.rows[slot], documents.scores[slot]
     return out_rows, out_scores, work
@@ -109,28 +111,28 @@ def search(
 
 @inner
 def _workspace(sizes: np.ndarray, total: int) -> tuple[_Shortlists, _Documents]:
-    offsets, room = np.empty(len(sizes), np.int64), 0
+    offsets, room = empty(len(sizes), np.int64), 0
     for stratum, size in enumerate(sizes):
         offsets[stratum] = room
         room += size + 1  # listing writes one place too far
     lists = _Shortlists(
         offsets,
-        np.empty(len(sizes), np.int64),
-        np.empty(len(sizes), np.float32),
-        np.empty(len(sizes), np.int64),
-        np.empty(room, np.int32),
-        np.empty(room, np.float32),
-        np.empty(room, np.float32),
-        np.empty(room, np.int64),
-        np.empty(room, np.bool_),
+        empty(len(sizes), np.int64),
+        empty(len(sizes), np.float32),
+        empty(len(sizes), np.int64),
+        empty(room, np.int32),
+        empty(room, np.float32),
+        empty(room, np.float32),
+        empty(room, np.int64),
+        empty(room, np.bool_),
     )
     return lists, _Documents(
-        np.empty(1, np.int64),
-        np.empty(total, np.uint32),
-        np.empty(room, np.int32),
-        np.empty(room, np.int32),
-        np.empty(room, np.float32),
-        np.empty(room, np.int64),
+        empty(1, np.int64),
+        empty(total, np.uint32),
+        empty(room, np.int32),
+        empty(room, np.int32),
+        empty(room, np.float32),
+        empty(room, np.int64),
     )
 
 
@@ -212,7 +214,7 @@ def _deepen(
     if request.exhaustive or (request.candidates and count >= request.k):
         return False
     threshold, budget = goal(documents.scores[:count], documents.sketches[:count], request.k, request.recall)
-    misses = np.empty(len(depths))
+    misses = empty(len(depths), np.float64)
     for stratum, offset in enumerate(lists.offsets):
         estimates, stop = lists.estimates[offset : offset + lists.listed[stratum]], offset + depths[stratum]
         scores, firsts = lists.scores[offset:stop], lists.distinct[offset:stop]

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..kernels import blocks
+from ..kernels.arrays import empty
 from ..kernels.fold import Plan
 from ..kernels.jit import inner, jit
 from ..kernels.ranking import best
@@ -40,7 +41,7 @@ class Policy(NamedTuple):
 @jit
 def first_depths(policy: Policy, sizes: np.ndarray, k: int) -> np.ndarray:
     """For strata of these sizes."""
-    depths, total, k = np.empty(len(sizes), np.int64), 0, max(k, FEWEST)
+    depths, total, k = empty(len(sizes), np.int64), 0, max(k, FEWEST)
     for size in sizes:
         total += size
     for stratum, size in enumerate(sizes):
@@ -82,7 +83,7 @@ def crowding(plan: Plan, encoding: np.ndarray, tokens: int) -> float:
 @jit
 def distinct(sketches: np.ndarray) -> np.ndarray:
     """Whether each passage is the first of its near-copies."""
-    firsts = np.empty(len(sketches), np.bool_)
+    firsts = empty(len(sketches), np.bool_)
     mark_distinct(sketches, firsts, np.int64(0).item())  # Numba would compile it again for a literal
     return firsts
 
@@ -90,7 +91,7 @@ def distinct(sketches: np.ndarray) -> np.ndarray:
 @inner
 def mark_distinct(sketches: np.ndarray, firsts: np.ndarray, start: int) -> None:
     """`distinct`, for a list whose first `start` passages are marked in `firsts` already."""
-    earlier, count = np.empty(len(sketches), np.int64), 0
+    earlier, count = empty(len(sketches), np.int64), 0
     for i, sketch in enumerate(sketches):
         if i >= start:
             alike = False
@@ -111,7 +112,7 @@ def goal(scores: np.ndarray, sketches: np.ndarray, k: int, recall: float) -> tup
     reach, most = max(k, FEWEST), max(k, _MOST_JUDGED)
     while reach <= 2 * most:
         top = best(scores, reach)
-        ranked, count = np.empty(len(top), np.int64), 0
+        ranked, count = empty(len(top), np.int64), 0
         for rank, document in enumerate(top):
             ranked[rank] = sketches[document]
         for rank, first in enumerate(distinct(ranked)):

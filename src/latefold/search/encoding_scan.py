@@ -8,10 +8,10 @@ from numba import carray
 
 from ..codecs.encoding_codec import KINDS
 from ..kernels import scan
+from ..kernels.arrays import empty
 from ..kernels.fold import Plan, fold
 from ..kernels.jit import inner, pointer
 from ..kernels.ranking import EXCLUDED
-from ..kernels.tiles import aligned_floats
 from ..training.trained_state import TrainedState
 from .depth import crowding
 from .segment_table import CODES, COUNT, FACTORS, MASK, PARTITION, POSITION
@@ -52,9 +52,9 @@ def encoding_scan(trained: TrainedState, scanned_repetitions: int) -> EncodingSc
 def _estimate(
     source: EncodingScan, table: np.ndarray, address: int, length: int, out: np.ndarray
 ) -> np.ndarray:
-    size, cautions = source.plan.size, np.empty(len(source.shifts))
-    encoding = aligned_floats(-(-size // 8) * 8)
-    addresses, lengths = np.empty(1, np.int64), np.empty(1, np.int64)
+    size, cautions = source.plan.size, empty(len(source.shifts), np.float64)
+    encoding = empty(-(-size // 8) * 8, np.float32)
+    addresses, lengths = empty(1, np.int64), empty(1, np.int64)
     addresses[0], lengths[0], first = address, length, 0
     while first < len(table):
         partition, stop = table[first, PARTITION], first + 1

@@ -7,6 +7,7 @@ counts the entries' rows end to end. A *row* counts each segment only once, so i
 import numpy as np
 from numba import carray
 
+from ..kernels.arrays import empty
 from ..kernels.jit import inner, pointer
 
 # Its columns. From CODES on they are addresses; a MASK of 0 allows every row.
@@ -27,7 +28,7 @@ def allowed(table: np.ndarray, out: np.ndarray) -> None:
 @inner
 def locate(table: np.ndarray, positions: np.ndarray) -> np.ndarray:
     """Each position's record, token count, sketch, row, and document, which is its first passage's row."""
-    found = np.empty((5, len(positions)), np.int64)
+    found = empty((5, len(positions)), np.int64)
     for i in range(len(positions)):
         low, high = 0, len(table)
         while high - low > 1:

@@ -10,10 +10,8 @@ from typing import Any
 from numba.core import types
 from numba.extending import overload_method
 
-from ..kernels.jit import inner
 
-
-def estimator(source: type) -> Callable[[Callable[..., Any]], None]:
+def estimator(kind: type) -> Callable[[Callable[..., Any]], None]:
     """Make a function the `estimate(table, address, length, out)` method of a named tuple, in kernels.
 
     It gets a query's address and token count. It fills `out` by position, with EXCLUDED where the table's
@@ -22,11 +20,8 @@ def estimator(source: type) -> Callable[[Callable[..., Any]], None]:
     """
 
     def register(function: Callable[..., Any]) -> None:
-        compiled = inner(function)
-
-        @overload_method(types.BaseNamedTuple, "estimate")
-        def choose(self, table, address, length, out):  # type: ignore[no-untyped-def]
-            if self.instance_class is source:
-                return lambda self, table, address, length, out: compiled(self, table, address, length, out)
+        @overload_method(types.BaseNamedTuple, "estimate", inline="always", strict=False)
+        def choose(source: Any, table: Any, address: Any, length: Any, out: Any) -> Any:
+            return function if source.instance_class is kind else None
 
     return register
