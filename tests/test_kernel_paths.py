@@ -51,7 +51,7 @@ def script(*arguments, **variables):
 @pytest.mark.parametrize("name", PATHS)
 def test_path(name, tmp_path):
     if runs_here(name):
-        cpu = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features(name)}
+        cpu = {"NUMBA_NUM_THREADS": "1", "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features(name)}
         assert script("run", name, NUMBA_CACHE_DIR=str(tmp_path), **cpu).strip() == f"{name} agrees"
     else:
         assembly = script("compile", name)

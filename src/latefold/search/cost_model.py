@@ -17,33 +17,35 @@ class CostModel:
     shape: Shape
     encoding: str
     dim: int
-    scanned: int  # rows, allowed or not
+    rows: int  # that the scan reads, whether the filter allows them or not
     allowed: int
     tokens: int  # of the allowed rows
 
     def work(self, candidates: float, scanned_repetitions: int | None = None) -> float:
-        """With `lone` repetitions for a query token that shares its bucket with no other; all by default."""
+        """The cost of a search that reranks so many candidates.
+
+        A query token that shares its bucket with no other takes part in `scanned_repetitions` of the
+        encoding's repetitions, or in all of them by default.
+        """
         repetitions, buckets, block = self.shape
         touched = min(32 * (scanned_repetitions or repetitions), min(20, buckets) * repetitions)
-        scanning = self.scanned * touched * block / _SCAN_SPEED[self.encoding] * 128 / max(self.dim, 32)
+        scanning = self.rows * touched * block / _SCAN_SPEED[self.encoding] * 128 / max(self.dim, 32)
         folding = 1.5 * repetitions * (buckets // 2 + block)
         return folding + scanning + candidates * (self.tokens / self.allowed + _PASSAGE)
 
-    def choose(self, k: int, recall: float, *, thin: bool) -> tuple[int, bool]:
-        """The cheapest `lone`, and whether it beats scoring every allowed row.
+    def choose(self, k: int, recall: float, *, may_skip: bool) -> tuple[int, bool]:
+        """The cheapest number of repetitions to scan, and whether that beats scoring every allowed row.
 
-        The depth to expect is a fit to latefold's own encoder on ColBERTv2's vectors: `thin` no other.
+        The expected depth was measured with latefold's own encoder, so only that one may skip repetitions.
         """
         repetitions, _, block = self.shape
         if recall == 1:
             return repetitions, False
         depth = (3 * max(k, FEWEST) + 30) * (self.tokens / 540_000) ** GROWTH * (0.05 / (1 - recall)) ** 0.55
         depth = max(depth, 2 * k + 14)
-        work, scanned_repetitions = min(
-            (
-                self.work(depth * (1 + (64 / (scanned_repetitions * block)) ** 2.2), scanned_repetitions),
-                -scanned_repetitions,
-            )
-            for scanned_repetitions in range(1 if thin else repetitions, repetitions + 1)
-        )
-        return -scanned_repetitions, work < self.tokens
+
+        def cost(scanned: int) -> float:
+            return self.work(depth * (1 + (64 / (scanned * block)) ** 2.2), scanned)
+
+        cheapest = min(range(repetitions, 0 if may_skip else repetitions - 1, -1), key=cost)
+        return cheapest, cost(cheapest) < self.tokens

@@ -10,6 +10,8 @@ from typing import Any
 from numba.core import types
 from numba.extending import overload_method
 
+from ..kernels.jit import OPTIONS
+
 
 def estimator(kind: type) -> Callable[[Callable[..., Any]], None]:
     """Make a function the `estimate(table, address, length, out)` method of a named tuple, in kernels.
@@ -20,7 +22,7 @@ def estimator(kind: type) -> Callable[[Callable[..., Any]], None]:
     """
 
     def register(function: Callable[..., Any]) -> None:
-        @overload_method(types.BaseNamedTuple, "estimate", inline="always", strict=False)
+        @overload_method(types.BaseNamedTuple, "estimate", strict=False, jit_options=OPTIONS)
         def choose(source: Any, table: Any, address: Any, length: Any, out: Any) -> Any:
             return function if source.instance_class is kind else None
 

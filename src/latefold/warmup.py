@@ -1,0 +1,32 @@
+"""Compile the kernels that a default index uses by running each once, in two stages that can overlap."""
+
+import numpy as np
+
+from .codecs.token_codec import TokenCodec
+from .index import Index
+from .kernels.fold import Plan
+from .scoring import maxsim
+from .search import cascade, depth
+from .search.encoding_scan import EncodingScan
+from .search.segment_table import MASK
+
+_DIM = 16
+
+
+def add() -> None:
+    """And what explaining a hit needs."""
+    documents = np.random.default_rng(0).standard_normal((4, 8, _DIM), np.float32)
+    with Index(threads=1) as index:
+        index.add(list("abcd"), documents)
+        index.explain(documents[0], "a")
+    maxsim(documents[0], documents)
+
+
+def search() -> None:
+    """With arguments of the right types and no query, so that it need not wait for `add`."""
+    matrix, numbers, none = np.zeros((1, 1), np.float32), np.zeros(1, np.int32), np.zeros(0, np.int64)
+    plan = Plan(matrix, matrix, matrix, numbers, numbers, 1, 1, 1, 1, True, True, 0, False, 1)
+    source = EncodingScan(plan, matrix[None], 0, matrix[None, None])
+    table, strata = np.zeros((1, MASK + 1), np.int64), cascade.Strata(none, none, none, none, none)
+    request = cascade.Request(1, 1.0, 0, False, depth.Policy())
+    cascade.search(source, TokenCodec(_DIM, 8).layout, table, strata, request, none, none)
