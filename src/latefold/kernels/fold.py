@@ -30,9 +30,8 @@ class Plan(NamedTuple):
     unit: bool  # a document's bucket has length one, not the mean's
     fill: int
     normalize: bool
-    scanned_repetitions: int = (
-        0  # if set, this plan is for searching: see `_shares`. Its matrices are packed as bytes
-    )
+    # If set, this plan is for searching: see `_shares`. Its matrices are then packed as bytes.
+    scanned_repetitions: int = 0
 
 
 @inner
@@ -108,7 +107,7 @@ def _shares(plan: Plan, buckets: np.ndarray, counts: np.ndarray, values: np.ndar
     """How many repetitions each query token takes part in. Its row of `values` is weighted to match.
 
     Each bucket that a query touches costs the same to scan, but the noise that it adds grows with the
-    number of tokens in it. So a token on its own gets `lone` repetitions, and one in a crowd gets more.
+    number of tokens in it. So a token on its own gets `scanned_repetitions`, and one in a crowd gets more.
     """
     company = zeros(len(buckets), np.float32)
     for repetition in range(plan.repetitions):

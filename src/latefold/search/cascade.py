@@ -41,6 +41,7 @@ class _Shortlists(NamedTuple):
     listed: np.ndarray  # how many of them are in order so far
     ceilings: np.ndarray  # the estimates of the rest are below this
     scored: np.ndarray  # how many have scores
+    marked: np.ndarray  # how many are marked in `distinct`
     positions: np.ndarray
     estimates: np.ndarray
     scores: np.ndarray
@@ -93,14 +94,8 @@ def search(
             for stratum, depth in enumerate(depths):
                 wanted = depth if request.candidates else LOOKAHEAD * depth
                 _shortlist(estimates, total, strata, stratum, wanted, lists)
-                known, own = (
-                    lists.scored[stratum],
-                    slice(lists.offsets[stratum], lists.offsets[stratum] + depth),
-                )
+                work[item] += depth - lists.scored[stratum]
                 _rerank(layout, query, table, lists, stratum, depth, documents)
-                if depth > known and not request.exhaustive:
-                    mark_distinct(lists.sketches[own], lists.distinct[own], known)
-                work[item] += depth - known
             deeper = _deepen(request, strata, cautions, lists, documents, depths)
         for rank in range(k):
             out_rows[item, rank] = -1
@@ -119,6 +114,7 @@ def _workspace(sizes: np.ndarray, total: int) -> tuple[_Shortlists, _Documents]:
         offsets,
         empty(len(sizes), np.int64),
         empty(len(sizes), np.float32),
+        empty(len(sizes), np.int64),
         empty(len(sizes), np.int64),
         empty(room, np.int32),
         empty(room, np.float32),
@@ -141,7 +137,8 @@ def _begin(request: Request, table: np.ndarray, strata: Strata, lists: _Shortlis
     """Empty the shortlists, or list everything for an exhaustive search. Returns the first depths."""
     depths = first_depths(request.policy, strata.sizes, request.k)
     for stratum, size in enumerate(strata.sizes):
-        lists.listed[stratum], lists.ceilings[stratum], lists.scored[stratum] = 0, -EXCLUDED, 0
+        lists.listed[stratum] = lists.scored[stratum] = lists.marked[stratum] = 0
+        lists.ceilings[stratum] = -EXCLUDED
         if request.candidates:
             depths[stratum] = min(size, request.candidates)
     if request.exhaustive:  # which has one stratum
@@ -218,6 +215,8 @@ def _deepen(
     for stratum, offset in enumerate(lists.offsets):
         estimates, stop = lists.estimates[offset : offset + lists.listed[stratum]], offset + depths[stratum]
         scores, firsts = lists.scores[offset:stop], lists.distinct[offset:stop]
+        mark_distinct(lists.sketches[offset:stop], firsts, lists.marked[stratum])
+        lists.marked[stratum] = depths[stratum]
         expected = expected_misses(
             request.policy, estimates, scores, firsts, strata.sizes[stratum], threshold
         )

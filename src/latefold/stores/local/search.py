@@ -55,7 +55,7 @@ class View:
         encoder, codec = trained.partitions[0].encoder, trained.partitions[0].codec
         costs = CostModel(encoder.shape, codec.kind, encoder.dim, self.total, self.rows, self.tokens)
         self._scan = lru_cache(16)(partial(encoding_scan, trained))
-        self._cheapest = lru_cache(16)(partial(costs.choose, thin=not trained.given))
+        self._cheapest = lru_cache(16)(partial(costs.choose, may_skip=not trained.given))
 
     def request(self, search: Search) -> tuple[EncodingScan, cascade.Strata, cascade.Request]:
         k, candidates = min(search.k, self.rows), min(search.candidates or 0, self.rows)
