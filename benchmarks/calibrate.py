@@ -2,8 +2,9 @@
 
 It records every passage's estimate and score for SciFact, SelQA and the hard cases made from SelQA, and
 replays the policy over those records for each point of a grid. The winner scores the fewest passages at the
-default settings on the two plain collections, of those that keep every case's recall on the stored tokens
-within SLACK of what was asked. Report the result on other collections, with benchmarks/recall.py.
+default settings on the two plain collections, of those that give every case the recall that was asked, on the
+stored tokens. The 0.01 that the docs allow is left for what 8-bit tokens lose. Report the result on other
+collections, with benchmarks/recall.py.
 """
 
 import argparse
@@ -26,7 +27,6 @@ from .hard import CASES, Sets
 from .measure import table as markdown
 from .recall import SETTINGS, indexed
 
-SLACK = 0.004  # of the 0.01 that is promised; the rest is left for what 8-bit tokens lose
 GRID = {"linear": (1.6, 1.7), "square": (0.17, 0.2), "doubt": (7.0, 10.0), "late": (0.2, 0.3)}
 
 
@@ -130,7 +130,7 @@ def main() -> None:
     margins = np.min([each[..., 0] - floors for each in results.values()], axis=(0, 2))
     default = SETTINGS.index((10, 0.95))
     costs = results["scifact"][:, default, 1] * results["selqa"][:, default, 1]
-    chosen = np.lexsort((costs, -margins.clip(max=-SLACK)))[0]
+    chosen = np.lexsort((costs, -margins.clip(max=0)))[0]
     fits = zip(
         policies, results["scifact"][:, default, 1], results["selqa"][:, default, 1], margins, strict=True
     )

@@ -117,13 +117,9 @@ def _shares(plan: Plan, buckets: np.ndarray, counts: np.ndarray, values: np.ndar
             company[token] += counts[buckets[token, repetition]]
         for token in range(len(buckets)):
             counts[buckets[token, repetition]] = 0
-    scanned_repetitions = plan.scanned_repetitions * max(
-        1.0, 32 / max(1, len(buckets))
-    )  # a short query can afford more
+    alone = plan.scanned_repetitions * max(1.0, 32 / max(1, len(buckets)))  # a short query can afford more
     for token in range(len(buckets)):
-        company[token] = min(
-            plan.repetitions, np.rint(scanned_repetitions * (company[token] / plan.repetitions) ** 0.7)
-        )
+        company[token] = min(plan.repetitions, np.rint(alone * (company[token] / plan.repetitions) ** 0.7))
         row = values.ctypes.data + token * values.strides[0]
         blocks.scale(row, row, values.shape[1], plan.repetitions / company[token])
     return company

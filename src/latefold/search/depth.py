@@ -32,8 +32,8 @@ class Policy(NamedTuple):
 
     start: float = 1.0  # times the usual first depth
     growth: float = 1 / 6  # the least share by which a depth grows
-    linear: float = 1.6  # an error of z deviations has log odds of z * (linear + square * z) against it
-    square: float = 0.2
+    linear: float = 1.7  # an error of z deviations has log odds of z * (linear + square * z) against it
+    square: float = 0.17
     doubt: float = 10.0  # the error's variance, from n distinct passages, is widened by n / (n - doubt)
     late: float = 0.2  # misses for each of the top k that lies in the second half of what was scored
 
