@@ -1,4 +1,4 @@
-"""What HTTP adds to a search, the server under load, and where a command-line search spends its time.
+"""What HTTP adds to a search, and the server under load.
 
 python -m benchmarks.server [SOURCE] [--seconds 60]
 """
@@ -7,7 +7,6 @@ import argparse
 import http.client
 import itertools
 import json
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -28,7 +27,6 @@ from .measure import table
 
 CLIENTS = 16
 WRITE_SIZE, WRITE_PAUSE = 10, 0.1
-ROOT = Path(__file__).resolve().parents[1]
 
 
 @contextmanager
@@ -141,30 +139,10 @@ def traffic(address: str, collection: Collection, clients: int, writer: bool, se
     )
 
 
-def command_line(folder: Path, runs: int) -> str:
-    """A text search of this project's README, each time in a new process."""
-    subprocess.run(
-        [sys.executable, "-m", "latefold", "index", folder, ROOT / "README.md"],
-        check=True,
-        stdout=subprocess.DEVNULL,
-    )
-    command = [sys.executable, "-m", "benchmarks.stages", "search", folder, "how is recall chosen?"]
-    measured = []
-    for _ in range(runs):
-        start = time.perf_counter()
-        output = subprocess.run(command, check=True, stdout=subprocess.PIPE, cwd=ROOT).stdout
-        whole = time.perf_counter() - start
-        stages = json.loads(output.splitlines()[-1])
-        measured.append(stages | {"Python's start and exit": whole - sum(stages.values()), "In all": whole})
-    rows = [(stage, f"{statistics.median(run[stage] for run in measured):.2f}") for stage in measured[0]]
-    return table("A text search from the command line", ["", "Median seconds"], rows)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("source", nargs="?", default="scifact", help="as for benchmarks.datasets")
     parser.add_argument("--seconds", type=float, default=60, help="how long the 16 clients run")
-    parser.add_argument("--runs", type=int, default=3, help="of the command-line search; 0 leaves it out")
     args = parser.parse_args()
     collection = load(args.source)
     with tempfile.TemporaryDirectory() as temporary, Index(folder := Path(temporary, "vectors")) as index:
@@ -190,8 +168,6 @@ def main() -> None:
                 table("Under load", header, [traffic(address, collection, *each) for each in loads]),
                 flush=True,
             )
-        if args.runs:
-            print(command_line(Path(temporary, "text"), args.runs))
 
 
 if __name__ == "__main__":

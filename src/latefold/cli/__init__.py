@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from .. import __version__
-from . import backup, check, delete, eval, index, info, search, serve, tune
+from . import backup, check, delete, eval, index, info, prepare, search, serve, tune
 from .terminal import fail
 
 COMMANDS = {
@@ -25,6 +25,7 @@ COMMANDS = {
     "eval": eval,
     "tune": tune,
     "serve": serve,
+    "prepare": prepare,
 }
 
 
@@ -41,7 +42,8 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, module in COMMANDS.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
-        command.add_argument("index", metavar="INDEX", help="the index's folder, or a database's URL")
+        if getattr(module, "TAKES_INDEX", True):
+            command.add_argument("index", metavar="INDEX", help="the index's folder, or a database's URL")
         if hasattr(module, "configure"):
             module.configure(command)
         command.add_argument("--json", action="store_true", help="print the result as JSON")

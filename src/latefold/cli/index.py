@@ -27,6 +27,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--pool", type=int, choices=(1, 2, 3), help="with an image model, divide a page's vectors by this"
     )
+    parser.add_argument(
+        "--passage-length", type=int, metavar="N", help="tokens in a new index's passages (default: 300)"
+    )
     parser.add_argument("--prefix", default="", help="put this before every id, to keep collections apart")
     parser.add_argument(
         "--prune", action="store_true", help="delete documents that came from these paths and are gone"
@@ -68,7 +71,9 @@ def run(args: argparse.Namespace) -> int:
         plan.scan(partial(bars.track, description="Reading"))
     settings = {"model": args.model, "pool": args.pool, "token_bits": args.token_bits}
     try:
-        retriever = Retriever(args.index, create=plan.documents > 0, **settings)
+        retriever = Retriever(
+            args.index, create=plan.documents > 0, passage_length=args.passage_length, **settings
+        )
     except FileNotFoundError:
         if plan.documents:
             raise
@@ -90,7 +95,8 @@ def _add_on_ray(args: argparse.Namespace, _: object, plan: "SyncPlan", progress:
         return 0
     with redirect_stdout(sys.stderr), cluster.connect(args.ray):  # Ray prints its workers' status
         documents = cluster.read(plan.files, prefix=plan.prefix, columns=plan.columns)
-        return cluster.index(args.index, documents, model=args.model, workers=args.workers, progress=progress)
+        settings = {"model": args.model, "passage_length": args.passage_length, "workers": args.workers}
+        return cluster.index(args.index, documents, progress=progress, **settings)
 
 
 def _show(args: argparse.Namespace, plan: "SyncPlan", report: "SyncReport", total: int) -> int:
