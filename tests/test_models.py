@@ -74,11 +74,12 @@ def narrowed(part):
         lambda weights: {key.replace("attention", "mixer"): each for key, each in weights.items()},
     ],
 )
-def test_a_missing_or_misshapen_weight_is_refused(checkpoint, change):
+@pytest.mark.parametrize("runtime", ["onnx", "torch"])
+def test_a_missing_or_misshapen_weight_is_refused(checkpoint, change, runtime):
     for path in checkpoint.rglob("*.safetensors"):
         change_weights(path, change)
     with pytest.raises(ValueError, match="do not fit its configuration"):
-        models.load(str(checkpoint))
+        models.load(str(checkpoint), runtime=runtime)
 
 
 def test_the_pooler_may_be_missing(checkpoint):
@@ -165,25 +166,25 @@ def test_an_unreadable_script_in_commands_and_over_http(tiny, tmp_path, caplog, 
     assert str(tmp_path) not in added.text + refused.text
 
 
-def test_a_search_waits_for_one_batch_of_a_long_add(tiny, monkeypatch):
-    with Retriever(model=tiny) as retriever:
+def test_on_torch_a_search_waits_for_one_batch_of_a_long_add(tiny, monkeypatch):
+    with Retriever(model=tiny, runtime="torch") as retriever:
         retriever.add(list(TEXTS), TEXTS.values())
-        model, tasks, explained = retriever.load_model(), [], []
-        encode = model._model.encode
+        backbone, tasks, explained = retriever.load_model()._backbone, [], []
+        forward = backbone._model.forward
         searcher = threading.Thread(
             target=lambda: explained.extend(retriever.explain("cat", retriever.search("cat")))
         )
 
-        def noted(texts, task, **options):
-            tasks.append(task)
+        def noted(features):
+            tasks.append(task := "query" if threading.current_thread() is searcher else "document")
             if len(tasks) == 1:
                 searcher.start()
-                until(lambda: len(model._encoding._queue) == 2)
+                until(lambda: len(backbone._lock._queue) == 2)
             elif task == "document":
                 searcher.join(60)  # the rest of the search needs no further turn
                 assert len(explained) == 3
-            return encode(texts, task=task, **options)
+            return forward(features)
 
-        monkeypatch.setattr(model._model, "encode", noted)
+        monkeypatch.setattr(backbone._model, "forward", noted)
         retriever.add(["long"], ["word " * 2000])
     assert tasks[:3] == ["document", "query", "document"]

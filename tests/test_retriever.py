@@ -79,9 +79,9 @@ def test_a_long_text_is_found_once_by_its_last_words(retriever):
 )
 def test_the_model_reads_every_passage_to_its_end(colbert, text):
     passages = list(split(text, colbert.max_prefix))
-    lengths = [len(colbert._model.tokenizer(f"[unused1] {passage}")["input_ids"]) for passage in passages]
+    lengths = [len(colbert._tokenizer.encode(passage, "document", 10_000).ids) for passage in passages]
     assert "".join(passages) == text
-    assert max(lengths) <= colbert._model[0].document_length == 300
+    assert max(lengths) <= colbert.settings["document_length"] == 300
     assert (len(passages) == 1) == (text == "word " * 297)
 
 
@@ -209,4 +209,4 @@ def test_a_model_named_by_an_index_runs_no_code(tiny, tmp_path, file, change):
 
 def test_a_config_cannot_choose_the_attention_code(tiny):
     edit(tiny / "config.json", lambda config: {**config, "attn_implementation": "no_such_code"})
-    assert models.load(str(tiny))._model[0].config._attn_implementation == "sdpa"
+    assert models.load(str(tiny), runtime="torch")._backbone._model[0].config._attn_implementation == "sdpa"

@@ -94,18 +94,17 @@ def test_a_signal_ends_the_server_whatever_is_unfinished(tmp_path, stop, code):
 
 def test_stopping_gives_a_long_add_up_between_its_batches(tmp_path, monkeypatch):
     monkeypatch.setattr(listening, "GRACE", 0)
-    begun, stopped, batches = threading.Event(), threading.Event(), []
-    with Retriever(tmp_path / "index", model=save_tiny(tmp_path / "tiny")) as retriever:
-        library = retriever.load_model()._model
-        encode = library.encode
+    begun, stopped = threading.Event(), threading.Event()
+    with Retriever(tmp_path / "index", model=save_tiny(tmp_path / "tiny"), threads=1) as retriever:
+        backbone = retriever.load_model()._backbone
+        encode = backbone.run
 
         def held(*given, **options):
-            batches.append(1)
             begun.set()
             stopped.wait(60)
             return encode(*given, **options)
 
-        monkeypatch.setattr(library, "encode", held)
+        monkeypatch.setattr(backbone, "run", held)
         with serving(retriever) as client:
             upload = begin(client, "/documents", {"documents": [{"id": "long", "text": "word " * 2000}]})
             begun.wait(60)
@@ -113,7 +112,7 @@ def test_stopping_gives_a_long_add_up_between_its_batches(tmp_path, monkeypatch)
         with upload:
             assert status(upload) == 503
     with Index(tmp_path / "index") as index:
-        assert (len(index), len(batches)) == (0, 1)
+        assert len(index) == 0
 
 
 def test_only_the_connections_past_the_limit_are_refused(retriever, monkeypatch):

@@ -25,6 +25,7 @@ from .models.binding import Binding
 from .readers import images, locate
 
 _FUSED = 100  # a hybrid search ranks at least this many documents by MaxSim
+_SHORTEST_PASSAGE = 16  # tokens, of which the model's own take about three
 
 
 class Alignment(NamedTuple):
@@ -43,8 +44,10 @@ class Retriever:
     """Search text or pages. The model loads on first need; the index remembers it and refuses another.
 
     `model` is a name on the Hugging Face Hub, a folder, or your own `latefold.Model`. It defaults to the
-    index's, or to ColBERTv2 for a new index. With an image model, a `pool` of 2 or 3 stores a half or a
-    third of a page's vectors, and is fixed by the first add. The other options are `Index`'s.
+    index's, or to ColBERTv2 for a new index. A text is split into passages of at most `passage_length`
+    tokens, 300 by default. With an image model, a `pool` of 2 or 3 stores a half or a third of a page's
+    vectors. The first add fixes those two. `runtime` forces a text model onto "onnx" (int8 on the CPU),
+    "onnx-float32" or "torch". The other options are `Index`'s, and `threads` also limits ONNX Runtime.
     """
 
     def __init__(
@@ -52,17 +55,27 @@ class Retriever:
         location: str | os.PathLike[str] | None = None,
         *,
         model: str | os.PathLike[str] | models.Model | None = None,
+        passage_length: int | None = None,
+        runtime: str | None = None,
         pool: int | None = None,
         **options: Any,
     ) -> None:
         if pool not in (None, *pooling.FACTORS):
             raise ValueError(f"pool is {pool!r}, but must be 1, 2 or 3")
+        if passage_length is not None:
+            passage_length = check_count("passage_length", passage_length, least=_SHORTEST_PASSAGE)
         self._pool = pool and int(pool)
         self.index = Index(location, **options)
         self._last: tuple[models.LoadedModel | None, str, Any] = None, "", None
         self._warned: set[str] = set()
         try:
-            self._binding = Binding(self.index, model)
+            self._binding = Binding(
+                self.index,
+                model,
+                passage_length=passage_length,
+                runtime=runtime,
+                threads=options.get("threads"),
+            )
         except BaseException:
             self.close()
             raise

@@ -19,7 +19,7 @@ from .previews import Preview, digest
 from .splitting import split
 
 # Text is encoded this many characters at a time: enough to sort into even batches, in bounded memory.
-_BUFFER = 500_000
+_BUFFER = 200_000
 
 Progress = Callable[[int], None] | None
 Page = tuple[str, Any, str | None, Metadata]  # an id, a flattened Pillow image, its text and its metadata

@@ -21,11 +21,26 @@ class Binding:
     and the user's choice says nothing about the vectors in that.
     """
 
-    def __init__(self, index: Index, model: str | os.PathLike[str] | models.Model | None) -> None:
+    def __init__(
+        self,
+        index: Index,
+        model: str | os.PathLike[str] | models.Model | None,
+        *,
+        passage_length: int | None,
+        runtime: str | None,
+        threads: int | None,
+    ) -> None:
+        self._passage_length, self._runtime, self._threads = (
+            passage_length,
+            models.check_runtime(runtime),
+            threads,
+        )
         self._index, self._custom = index, None
         if model is None or isinstance(model, str | os.PathLike):
             name = None if model is None else os.fspath(model)
         else:
+            if passage_length or runtime:
+                raise ValueError("passage_length and runtime are not for a model object: leave them out")
             self._custom = CustomModel(model)
             name = self._custom.name
         self._given = name
@@ -33,6 +48,8 @@ class Binding:
         self._loaded: models.TextModel | models.ImageModel | None = None
         self._loaded_for: Settings | None = None
         self._loading = forks.Lock()
+        if stored and passage_length:
+            _check_passage_length(stored, passage_length)
         if stored and self._custom:
             self.load()
         elif stored and name not in (None, stored.get("name")):
@@ -70,14 +87,18 @@ class Binding:
                 f"this index was built with {settings.get('name')!r}, a model object that latefold cannot "
                 "load by name; open it in Python with Retriever(location, model=that_object)"
             )
-        length = settings.get("document_length", models.DOCUMENT_LENGTH)
-        return models.load(name, settings.get("revision"), length)
+        length = settings.get("document_length") if settings else self._passage_length
+        return models.load(
+            name, settings.get("revision"), length, runtime=self._runtime, threads=self._threads
+        )
 
     def bind(self, model: models.LoadedModel, **more: Any) -> Settings:
         """Record the model in the index, and return the index's settings."""
         bound = self._index.bind_model(model.settings | more)
         if not model.matches(bound):  # another process bound its model first
             raise _mismatch(bound, model.name)
+        if length := model.settings.get("document_length"):
+            _check_passage_length(bound, length)
         self._first = self._first or bound
         return bound
 
@@ -96,6 +117,16 @@ def _serves(model: models.LoadedModel, stored: Settings | None) -> bool:
     if not stored:
         return False
     return model.matches(stored) and model.settings.get("document_length") == stored.get("document_length")
+
+
+def _check_passage_length(stored: Settings, length: int) -> None:
+    if stored.get("images"):
+        raise ValueError("passage_length is for text, and this index holds pages: leave it out")
+    if stored.get("document_length", length) != length:
+        raise ValueError(
+            f"this index was built with passage_length {stored['document_length']}, not {length}; "
+            "leave it out, or build a new index"
+        )
 
 
 def _mismatch(stored: Settings, name: str) -> ValueError:

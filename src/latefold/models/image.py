@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..core.extras import require
-from .base import Spans
-from .torch_runtime import TorchModel
+from .base import PROBE, LoadedModel, Spans, fingerprint
+from .checkpoints import Checkpoint
+from .locks import FairLock
+from .torch_runtime import open_model
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -17,11 +19,23 @@ if TYPE_CHECKING:
 MAX_QUERY_TOKENS = 512
 
 
-class ImageModel(TorchModel):
+class ImageModel(LoadedModel):
     """A ColPali-style model."""
 
-    def __init__(self, name: str, revision: str | None) -> None:
-        super().__init__(name, revision)
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self.name = name = checkpoint.name
+        self._model = open_model(checkpoint, "images")
+        # Encoding takes turns, a batch at a time. The processor keeps each call's settings as state, so it
+        # has a lock too: its own, or explaining a hit would wait for a batch.
+        self._encoding, self._tokenizing = FairLock(), FairLock()
+        preprocess, lock = self._model.preprocess, self._tokenizing
+
+        def locked(*arguments: Any, **options: Any) -> Any:
+            with lock:
+                return preprocess(*arguments, **options)
+
+        self._model.preprocess = locked  # `encode` calls it too
+
         transformer, self._processor = self._model[0], self._model.processor
         if "image" not in self._model.modalities or not hasattr(self._processor, "image_token"):
             raise ValueError(f"{name!r} is not a ColPali-style model: it has no token for a patch")
@@ -35,7 +49,8 @@ class ImageModel(TorchModel):
         # The processor wraps a query in a template. Two queries of one letter show where that puts it.
         one, other = self._tokens("x"), self._tokens("y")
         self._start = next(end for (a, _, end), (b, _, _) in zip(one, other, strict=False) if a != b) - 1
-        self.settings = self._settings(revision, images=True)
+        probed = fingerprint(self.queries([PROBE])[0])
+        self.settings = {"name": name, "revision": checkpoint.commit, "images": True, "fingerprint": probed}
 
     def pages(self, images: Sequence["Image"]) -> list[tuple[np.ndarray, np.ndarray]]:
         """Each page's vectors, and its (rows, columns) grid of their positions."""
@@ -63,6 +78,9 @@ class ImageModel(TorchModel):
             for start, end in offsets
         ]
 
+    def _prompt(self, task: str) -> str:
+        return self._model.prompts.get(task) or ""
+
     def _text(self, query: str) -> dict[str, str]:
         """A bare string that looks like a picture's path or address would be opened, and a patch's token
         would call for pixels.
@@ -78,7 +96,10 @@ class ImageModel(TorchModel):
             task="query",
             processing_kwargs={"text": {"return_offsets_mapping": True}},
         )
-        kept = self._kept(features, "query")
+        for module in self._model:
+            if type(module).__name__ == "MultiVectorMask":
+                features = module(features, task="query")
+        kept = features["attention_mask"][0].bool()
         ids, offsets = (features[key][0][kept].tolist() for key in ("input_ids", "offset_mapping"))
         return [(id, start, end) for id, (start, end) in zip(ids, offsets, strict=True)]
 

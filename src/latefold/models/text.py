@@ -1,111 +1,118 @@
-"""Text to token vectors."""
+"""Text to token vectors, with a ColBERT-style checkpoint on either runtime."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Protocol
 
 import numpy as np
 
-from . import checkpoints, vocabulary
-from .base import Progress, Span, Spans, Stream, TextModel
-from .torch_runtime import TorchModel
+from . import vocabulary
+from .base import Progress, Spans, Stream, TextModel
+from .checkpoints import Checkpoint
+from .tokenization import Tokenizer, Tokens
 
-# A batch ends at this many texts or characters. A CPU pays for all padding, and a search waits for the
-# batch that has begun.
-_CPU_BATCH, _GPU_BATCH = (8, 2_000), (64, 200_000)
+Batches = list[
+    tuple[list[int], Future[list[np.ndarray]]]
+]  # each batch's rows among the texts, and its vectors
 
 
-class ColbertModel(TorchModel, TextModel):
-    """A ColBERT-style model that never cuts its input."""
+class Backbone(Protocol):
+    """What a runtime supplies: vectors for token ids."""
 
-    def __init__(self, name: str, revision: str | None, document_length: int) -> None:
-        window = checkpoints.window(name, revision)
-        super().__init__(name, revision, window)
-        if set(self._model.modalities) != {"text"}:
-            raise ValueError(f"{name!r} reads chat messages or sound; latefold needs plain text or images")
-        self._batch = _CPU_BATCH if self._model.device.type == "cpu" else _GPU_BATCH
+    runtime: str
+    tokenizer: Tokenizer
+    fingerprint: list[float]
+    batch_tokens: int  # how many tokens a batch should hold
+    pads: bool  # whether a batch may hold texts of different lengths
+    concurrent: bool  # whether each core should run batches of its own
 
-        transformer = self._model[0]
-        self._windows = {"query": window, "document": min(document_length, window)}
-        transformer.query_length, transformer.document_length = window, self._windows["document"]
-        if transformer.query_expansion:
-            # Pad a short query as in training, but let a long one grow.
-            transformer.query_expansion = {**transformer.query_expansion, "strategy": "min"}
+    def run(self, batch: Sequence[Tokens], threads: int) -> list[np.ndarray]:
+        """The vectors of each text's kept tokens."""
 
-        self.settings = self._settings(revision, document_length=self._windows["document"])
+
+class ColbertModel(TextModel):
+    """A ColBERT-style model. `runtime` is "onnx" (int8), "onnx-float32" or "torch"."""
+
+    def __init__(self, checkpoint: Checkpoint, backbone: Backbone, passage_length: int, threads: int) -> None:
+        self.name, self.runtime = checkpoint.name, backbone.runtime
+        self._backbone, self._tokenizer, self._threads = backbone, backbone.tokenizer, threads
+        self._lengths = {"query": self._tokenizer.window, "document": passage_length}
+        self.settings = {
+            "name": self.name,
+            "revision": checkpoint.commit,
+            "document_length": passage_length,
+            "fingerprint": backbone.fingerprint,
+        }
 
     def max_prefix(self, text: str) -> int:
-        return self._fit(text, "document")
-
-    def stream(self, groups: Iterable[Sequence[str]], progress: Progress) -> Stream:
-        for texts in groups:
-            yield self._encode(texts, "document", progress)
-
-    def queries(self, texts: Sequence[str]) -> list[np.ndarray]:
-        for text in texts:
-            if (size := self._fit(text, "query")) < len(text):
-                raise ValueError(
-                    f"the query {text[:40]!r}... is longer than the {self._windows['query']} tokens that "
-                    f"{self.name} reads; shorten it to {size:,} characters"
-                )
-        return self._encode(texts, "query")
+        return self._tokenizer.max_prefix(text, "document", self._lengths["document"])
 
     def spans(self, texts: Sequence[str], task: str) -> list[Spans]:
-        return [self._spans(text, task) for text in texts]
-
-    def _spans(self, text: str, task: str) -> Spans:
-        prompt = self._prompt(task)
-        features = self._model.preprocess(
-            [text], prompt=prompt, task=task, processing_kwargs={"text": {"return_offsets_mapping": True}}
-        )
-        offsets = (features["offset_mapping"][0] - len(prompt)).tolist()
-        spans = {i: (max(start, 0), end) for i, (start, end) in enumerate(offsets) if end > 0}
-        return [spans.get(i) for i, kept in enumerate(self._kept(features, task).tolist()) if kept]
+        return self._tokenizer.spans(texts, task, self._lengths[task])
 
     def can_read(self, text: str) -> bool:
-        return vocabulary.can_read(text, self._unknown)
+        return vocabulary.can_read(text, self._tokenizer.unknown)
 
-    def _unknown(self, text: str) -> list[Span]:
-        tokenizer = self._model.tokenizer
-        with self._tokenizing:
-            tokens = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
-            unknown = tokenizer.unk_token_id
-        pairs = zip(tokens["input_ids"], tokens["offset_mapping"], strict=True)
-        return [span for id, span in pairs if id == unknown]
-
-    def _fit(self, text: str, task: str) -> int:
-        """How many leading characters of `text` the task's window holds."""
-        prompt, tokenizer = self._prompt(task), self._model.tokenizer
-        with self._tokenizing:
-            room = self._windows[task] - tokenizer.num_special_tokens_to_add()
-            offsets = tokenizer(
-                prompt + text, add_special_tokens=False, return_offsets_mapping=True, verbose=False
-            )["offset_mapping"]
-        return max(offsets[room][0] - len(prompt), 0) if len(offsets) > room else len(text)
-
-    def _encode(
-        self, texts: Sequence[str], task: str, progress: Callable[[int], None] | None = None
-    ) -> list[np.ndarray]:
-        vectors: dict[int, np.ndarray] = {}
-        for rows in _batches(texts, *self._batch):
-            batch = [texts[i] for i in rows]
-            with self._encoding:
-                tensors = self._model.encode(
-                    batch,
-                    prompt=self._prompt(task),
-                    task=task,
-                    batch_size=len(batch),
-                    show_progress_bar=False,
+    def queries(self, texts: Sequence[str]) -> list[np.ndarray]:
+        window = self._lengths["query"]
+        for text in texts:
+            if (size := self._tokenizer.max_prefix(text, "query", window)) < len(text):
+                raise ValueError(
+                    f"the query {text[:40]!r}... is longer than the {window} tokens that "
+                    f"{self.name} reads; shorten it to {size:,} characters"
                 )
-            vectors.update(zip(rows, (tensor.float().cpu().numpy() for tensor in tensors), strict=True))
-            if progress:
-                progress(sum(map(len, batch)))
-        return [vectors[i] for i in range(len(texts))]
+        if len(texts) == 1:
+            return self._backbone.run([self._tokenizer.encode(texts[0], "query", window)], self._threads)
+        with self._workers() as workers:
+            return _collect(texts, self._submit(workers, texts, "query"), None)
+
+    def stream(self, groups: Iterable[Sequence[str]], progress: Progress) -> Stream:
+        with self._workers() as workers:
+            # One group is always queued, so the workers stay busy while the caller reads and stores.
+            queued: deque[tuple[Sequence[str], Batches]] = deque()
+            for texts in groups:
+                queued.append((texts, self._submit(workers, texts, "document")))
+                if len(queued) > 1:
+                    yield _collect(*queued.popleft(), progress)
+            if queued:
+                yield _collect(*queued.popleft(), progress)
+
+    @contextmanager
+    def _workers(self) -> Iterator[ThreadPoolExecutor]:
+        """Made for each call, so that a forked process has no dead pool."""
+        workers = ThreadPoolExecutor(self._threads if self._backbone.concurrent else 1)
+        try:
+            yield workers
+        finally:
+            workers.shutdown(cancel_futures=True)
+
+    def _submit(self, workers: ThreadPoolExecutor, texts: Sequence[str], task: str) -> Batches:
+        tokens = [self._tokenizer.encode(text, task, self._lengths[task]) for text in texts]
+        return [
+            (rows, workers.submit(self._backbone.run, [tokens[row] for row in rows], 1))
+            for rows in _batches(tokens, self._backbone.batch_tokens, self._backbone.pads)
+        ]
 
 
-def _batches(texts: Sequence[str], count: int, characters: int) -> Iterator[list[int]]:
-    """The positions of texts of like length, which need little padding."""
+def _collect(texts: Sequence[str], batches: Batches, progress: Progress) -> list[np.ndarray]:
+    vectors: dict[int, np.ndarray] = {}
+    for rows, future in batches:
+        vectors.update(zip(rows, future.result(), strict=True))
+        if progress:
+            progress(sum(len(texts[row]) for row in rows))
+    return [vectors[row] for row in range(len(texts))]
+
+
+def _batches(tokens: Sequence[Tokens], size: int, pads: bool) -> Iterator[list[int]]:
+    """The rows of texts of equal length, or of like length if `pads`. The longest go first."""
+    shapes = [(len(each.ids), each.attended) for each in tokens]
     rows: list[int] = []
-    for row in sorted(range(len(texts)), key=lambda i: len(texts[i])):
-        if rows and (len(rows) == count or (len(rows) + 1) * len(texts[row]) > characters):
+    for row in sorted(range(len(tokens)), key=shapes.__getitem__, reverse=True):
+        if rows and (
+            (len(rows) + 1) * shapes[rows[0]][0] > size or not (pads or shapes[row] == shapes[rows[0]])
+        ):
             yield rows
             rows = []
         rows.append(row)
