@@ -118,9 +118,8 @@ class RemoteStore:
     @property
     @_while_open
     def dim(self) -> int | None:
-        return self._attempt(
-            lambda state, _: state.dim, self._state.read
-        )  # loading the generation verifies it
+        # Through `_attempt`, since loading the generation verifies the width.
+        return self._attempt(lambda state, _: state.dim, self._state.read)
 
     @property
     @_while_open

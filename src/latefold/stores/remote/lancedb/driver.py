@@ -120,9 +120,8 @@ class Lance:
         if not (everything or self._on_rows(generation, maintenance.is_due)):
             return
         with self._journal.locked():
-            if everything or self._on_rows(
-                generation, maintenance.is_due
-            ):  # or another writer has seen to it
+            # Asked again, since another writer may have done it meanwhile.
+            if everything or self._on_rows(generation, maintenance.is_due):
                 with self._journal.commit(self._tables.path(self._rows(generation))):
                     self._on_rows(generation, lambda table: maintenance.compact(table, everything))
                 self._on_rows(generation, maintenance.prune)
