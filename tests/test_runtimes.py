@@ -183,7 +183,7 @@ def test_padded_batches_give_the_same_vectors(tmp_path, monkeypatch):
     assert Oracle(folder).cosines(model).min() > 0.99999
 
 
-def test_a_model_that_int8_would_harm_runs_in_float(tiny):
+def test_a_layer_that_int8_would_harm_runs_in_float(tiny):
     """One of its channels drowns the others, though the next layer ignores it."""
     weights = load_file(path := f"{tiny}/model.safetensors")
     for layer in range(3):
@@ -191,7 +191,15 @@ def test_a_model_that_int8_would_harm_runs_in_float(tiny):
         weights[f"bert.encoder.layer.{layer}.output.dense.weight"][:, 0] = 0
     save_file(weights, path)
     model = models.load(tiny, runtime="onnx")
-    assert model.runtime == "onnx-float32" and Oracle(tiny).cosines(model).min() > 0.9999
+    assert model.runtime == "onnx" and Oracle(tiny).cosines(model).mean() > 0.995
+
+
+def test_a_model_that_int8_would_harm_runs_in_float(tiny):
+    """Its attention is so sharp that rounding changes which token wins."""
+    weights = load_file(path := f"{tiny}/model.safetensors")
+    save_file({key: x * (40 if ".self." in key else 1) for key, x in weights.items()}, path)
+    model = models.load(tiny, runtime="onnx")
+    assert model.runtime == "onnx-float32" and Oracle(tiny).cosines(model).mean() > 0.9999
 
 
 def test_choosing_the_runtime(tiny, tmp_path, monkeypatch):

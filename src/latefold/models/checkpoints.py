@@ -33,7 +33,8 @@ class Checkpoint:
             self._folder = Path(name).resolve()
             self.name = str(self._folder)
             return
-        if _HUB_NAME.fullmatch(name) and re.fullmatch(r"\w[\w.-]*", revision := revision or "main"):
+        revision = revision or "main"
+        if _HUB_NAME.fullmatch(name) and re.fullmatch(r"\w[\w.-]*", revision):
             # This is the cache's documented layout. The library's own look-up takes 0.3 s to import.
             hub = require("huggingface_hub.constants", extra="text").HF_HUB_CACHE
             repository = Path(hub, "models--" + name.replace("/", "--"))
@@ -113,4 +114,4 @@ def misfit(name: str, fault: str) -> ValueError:
 
 
 class NeedsTorch(Exception):
-    """The checkpoint is sound, but has something that only torch runs. The message says what."""
+    """The checkpoint has something that only torch runs. The message says what."""

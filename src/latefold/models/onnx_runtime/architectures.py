@@ -1,5 +1,7 @@
 """BERT, XLM-RoBERTa and ModernBERT, and the projections after them, as graphs."""
 
+from typing import Any
+
 import numpy as np
 
 from ..checkpoints import Checkpoint
@@ -59,13 +61,12 @@ def _bert(graph: Graph, x: Value, weights: Weights, config: Json) -> Value:
         ]
         qkv = np.concatenate([weight for weight, _ in three]), np.concatenate([bias for _, bias in three])
         x = graph.norm(x, norm, epsilon, feeds=qkv)
-        mixed = graph.attention(graph.linear(x, qkv), config["num_attention_heads"])
-        x = graph.add(x, graph.linear(mixed, weights.layer(f"{at}.attention.output.dense", width, width)))
+        out = weights.layer(f"{at}.attention.output.dense", width, width)
+        x = graph.add(x, graph.attention(x, qkv, out, config["num_attention_heads"]))
 
         up = weights.layer(f"{at}.intermediate.dense", inner, width)
         x = graph.norm(x, weights.layer(f"{at}.attention.output.LayerNorm", width), epsilon, feeds=up)
-        hidden = graph.gelu(graph.linear(x, up))
-        x = graph.add(x, graph.linear(hidden, weights.layer(f"{at}.output.dense", width, inner)))
+        x = graph.add(x, graph.mlp(x, up, weights.layer(f"{at}.output.dense", width, inner)))
         norm = weights.layer(f"{at}.output.LayerNorm", width)
     return graph.norm(x, norm, epsilon)
 
@@ -85,17 +86,14 @@ def _modern_bert(graph: Graph, x: Value, weights: Weights, config: Json) -> Valu
         qkv = weights.layer(f"{at}.attn.Wqkv", 3 * width, width, bias=attention_bias)
         norm = weights.layer(f"{at}.attn_norm" if number else "embeddings.norm", width, bias=norm_bias)
         normal = graph.norm(x, norm, epsilon, feeds=qkv)
-        mixed = graph.attention(
-            graph.linear(normal, qkv), config["num_attention_heads"], kind, rotations[kind]
-        )
         out = weights.layer(f"{at}.attn.Wo", width, width, bias=attention_bias)
-        x = graph.add(x if number else normal, graph.linear(mixed, out))
-        x = Value(graph.tensor(x))
+        mixed = graph.attention(normal, qkv, out, config["num_attention_heads"], kind, rotations[kind])
+        x = Value(graph.tensor(graph.add(x if number else normal, mixed)))
 
         up = weights.layer(f"{at}.mlp.Wi", 2 * inner, width, bias=mlp_bias)
         normal = graph.norm(x, weights.layer(f"{at}.mlp_norm", width, bias=norm_bias), epsilon, feeds=up)
         down = weights.layer(f"{at}.mlp.Wo", width, inner, bias=mlp_bias)
-        x = graph.add(x, graph.linear(graph.gated_gelu(graph.linear(normal, up)), down))
+        x = graph.add(x, graph.mlp(normal, up, down))
     return graph.norm(x, weights.layer("final_norm", width, bias=norm_bias), epsilon)
 
 
@@ -104,7 +102,9 @@ def _rotation(graph: Graph, config: Json, kind: str) -> tuple[str, str]:
     older = (
         config.get("global_rope_theta", 160_000) if kind == "full" else config.get("local_rope_theta", 10_000)
     )
-    theta = ((config.get("rope_parameters") or {}).get(f"{kind}_attention") or {}).get("rope_theta", older)
+    theta: Any = ((config.get("rope_parameters") or {}).get(f"{kind}_attention") or {}).get(
+        "rope_theta", older
+    )
     size = config["hidden_size"] // config["num_attention_heads"]
     angles = np.outer(
         np.arange(config["max_position_embeddings"]), float(theta) ** (-np.arange(0, size, 2) / size)

@@ -18,7 +18,7 @@ from ..tokenization import Tokenizer, Tokens
 from ..tokenizer_files import open_tokenizer
 from . import cache, sessions, support
 
-_RECIPE = 1  # raise it with any change to what a conversion writes
+_RECIPE = 3  # raise it with any change to what a conversion writes
 
 # Without VNNI, x86 adds pairs of byte products in 16 bits, where 2 * 255 * 127 would saturate.
 _WEIGHT_PEAK = 127 if ISA.name in ("avx512-vnni", "neon-dotprod", "neon") else 64

@@ -16,9 +16,9 @@ from . import architectures, samples
 from .graph import Graph, Quantization
 from .sessions import Inputs, open_session
 
-MIN_COSINE = 0.995
+MIN_COSINE = 0.996  # to float32; the aim is 0.995, and the sample is small
 # Some models' vectors all point nearly one way, and only what is left without their mean ranks documents.
-MIN_CENTERED_COSINE = 0.99
+MIN_CENTERED_COSINE = 0.993
 
 
 def convert(
@@ -36,7 +36,7 @@ def convert(
     def write(quantization: Quantization | None, *, calibrating: bool = False) -> None:
         graph = Graph(path, quantization)
         vectors = architectures.encoder(graph, checkpoint, layout)
-        graph.save([vectors, *graph.normalized] if calibrating else [vectors])
+        graph.save([vectors, *graph.smoothed] if calibrating else [vectors])
 
     def run(texts: Sequence[Tokens]) -> list[list[np.ndarray]]:
         session = open_session(path, min(default_threads(), 8))
@@ -52,14 +52,17 @@ def convert(
     summary = {"fingerprint": fingerprint(probed[0][probe.kept]), "quantized": False}
     if peak:
         channels = map(np.concatenate, zip(*(each[1:] for each in outputs[len(held_out) :]), strict=True))
-        write(Quantization(peak, [(each.min(axis=0), each.max(axis=0)) for each in channels]))
-        exact, rounded = (
-            np.concatenate([each[0] for each in found]) for found in (outputs[: len(held_out)], run(held_out))
-        )
-        cosine, centered = (_cosine(exact - mean, rounded - mean) for mean in (0, exact.mean(axis=0)))
-        quantized = cosine >= MIN_COSINE and centered >= MIN_CENTERED_COSINE
-        summary |= {"quantized": quantized, "cosine": cosine, "centered_cosine": centered}
-        if not quantized:
+        ranges = [(each.min(axis=0), each.max(axis=0)) for each in channels]
+        exact = np.concatenate([each[0] for each in outputs[: len(held_out)]])
+        for exact_mlp_output in (False, True):  # those layers' inputs are the hardest to round
+            write(Quantization(peak, ranges, exact_mlp_output))
+            rounded = np.concatenate([each[0] for each in run(held_out)])
+            cosine, centered = (_cosine(exact - mean, rounded - mean) for mean in (0, exact.mean(axis=0)))
+            summary |= {"cosine": cosine, "centered_cosine": centered, "exact_mlp_output": exact_mlp_output}
+            if cosine >= MIN_COSINE and centered >= MIN_CENTERED_COSINE:
+                summary["quantized"] = True
+                break
+        else:
             write(None)
     (folder / "summary.json").write_text(json.dumps(summary))
 

@@ -2,6 +2,10 @@
 
 Activations have a row for each token. In int8, each row has its own scale, so that a text's vectors do not
 depend on its batch, and weights have a scale for each output.
+
+A few channels of an activation are far larger than the rest, which would leave those few of a byte's levels.
+So the layer that makes it evens its channels out, and the layer that reads it undoes that in its weights
+(SmoothQuant, arXiv:2211.10438). This adds no operation.
 """
 
 from pathlib import Path
@@ -28,9 +32,8 @@ class Value(NamedTuple):
 
 class Quantization(NamedTuple):
     peak: int  # the largest weight
-    ranges: list[
-        tuple[np.ndarray, np.ndarray]
-    ]  # each channel's lowest and highest, for each of `Graph.normalized`
+    ranges: list[tuple[np.ndarray, np.ndarray]]  # the extremes of each channel, for each of `Graph.smoothed`
+    exact_mlp_output: bool  # whether each feed-forward block's last layer stays in float32
 
 
 class Graph:
@@ -42,7 +45,7 @@ class Graph:
         self._constants: list[Any] = []
         self._inputs: dict[str, int] = {}
         self._shared: dict[object, str] = {}
-        self.normalized: list[str] = []  # the outputs of normalizations that feed int8 products
+        self.smoothed: list[str] = []  # the tensors whose ranges int8 needs
         self._data.write_bytes(b"")
 
     def save(self, outputs: list[str]) -> None:
@@ -95,23 +98,25 @@ class Graph:
         return Value(total, shift=np.sum(shifts, axis=0) if shifts else None)
 
     def norm(self, x: Value, layer: Layer, epsilon: float, feeds: Layer | None = None) -> Value:
-        """Layer normalization.
-
-        A few of its channels are far larger than the rest, which would leave those few of a byte's levels.
-        So in int8 it centres and evens out its channels, and the layer that it `feeds` undoes that in its
-        weights (SmoothQuant, arXiv:2211.10438).
-        """
-        (gain, bias), scale, shift = layer, None, None
-        if feeds and self._quantization:
-            low, high = self._quantization.ranges[len(self.normalized)]
-            spread, weight = (high - low) / 2, np.abs(feeds[0]).max(axis=0)
-            spread, weight = (each.clip(each.mean() / 100 + _TINY) for each in (spread, weight))
-            scale, shift = np.sqrt(spread / weight), (low + high) / 2
-            gain, bias = gain / scale, (bias - shift) / scale
+        """Layer normalization, smoothed for the linear layer that it `feeds`."""
+        scale, shift = self._smoothing(feeds)
+        gain, bias = _smoothed(layer, scale, shift)
         name = self.op("LayerNormalization", self.tensor(x), gain, bias, epsilon=float(epsilon))
         if feeds:
-            self.normalized.append(name)
+            self.smoothed.append(name)
         return Value(name, scale, shift)
+
+    def _smoothing(self, feeds: Layer | None, *, centered: bool = True) -> tuple[Any, Any]:
+        """The scale and the shift to take out of the next smoothed tensor. Each is None if there is none."""
+        if not (feeds and self._quantization):
+            return None, None
+        low, high = self._quantization.ranges[len(self.smoothed)]
+        spread, weight = (
+            (high - low) / 2 if centered else np.maximum(high, -low),
+            np.abs(feeds[0]).max(axis=0),
+        )
+        spread, weight = (each.clip(each.mean() / 100 + _TINY) for each in (spread, weight))
+        return np.sqrt(spread / weight), (low + high) / 2 if centered else None
 
     def linear(self, x: Value, layer: Layer, *, exact: bool = False) -> Value:
         """A linear layer, which stays in float32 if `exact`."""
@@ -139,39 +144,63 @@ class Graph:
             self._shared[zero] = self.op("Expand", np.uint8(zero), self.op("Shape", flat))
         return self.op("QuantizeLinear", x.name, flat, self._shared[zero], axis=0), scales
 
-    def gelu(self, x: Value) -> Value:
-        """Of a linear layer's output. It is never below -0.17, so most of a byte's levels go above zero."""
-        assert x.scale is None and x.shift is not None
-        return Value(self.op("BiasGelu", x.name, x.shift), zero_point=32)
-
-    def gated_gelu(self, x: Value) -> Value:
-        both, halves = self.tensor(x), [f"half{len(self._nodes)}.{half}" for half in range(2)]
-        self._nodes.append(helper.make_node("Split", [both], halves, axis=1, num_outputs=2))
-        return Value(self.op("Mul", self.op("Gelu", halves[0]), halves[1]))
+    def mlp(self, x: Value, up: Layer, down: Layer) -> Value:
+        """A feed-forward block with GELU. It is gated if `up` has twice the outputs that `down` takes."""
+        if len(up[0]) == down[0].shape[1]:
+            product = self.linear(x, up)
+            assert product.shift is not None
+            # GELU is never below -0.17, so most of a byte's levels go above zero.
+            hidden = Value(self.op("BiasGelu", product.name, product.shift), zero_point=32)
+        else:
+            scale, _ = self._smoothing(down, centered=False)
+            both = self.tensor(self.linear(x, _smoothed(up, scale, None)))
+            halves = [f"{both}.{half}" for half in range(2)]
+            self._nodes.append(helper.make_node("Split", [both], halves, axis=1, num_outputs=2))
+            hidden = Value(self.op("Mul", self.op("Gelu", halves[0]), halves[1]), scale)
+            self.smoothed.append(hidden.name)
+        return self.linear(
+            hidden, down, exact=bool(self._quantization and self._quantization.exact_mlp_output)
+        )
 
     def attention(
-        self, x: Value, heads: int, kind: str = "full", rotation: tuple[str, str] | None = None
+        self,
+        x: Value,
+        qkv: Layer,
+        out: Layer,
+        heads: int,
+        kind: str = "full",
+        rotation: tuple[str, str] | None = None,
     ) -> Value:
-        """Self-attention, "full" or "sliding", from a linear layer's queries, keys and values side by side.
+        """A self-attention block, "full" or "sliding". `qkv` makes queries, keys and values side by side.
 
         Inputs say which rows to gather for each of the three. Leaving a key out takes the place of a mask.
         `rotation` names the cosines and sines of rotary position embeddings.
         """
-        assert x.scale is None and x.shift is not None
 
         def indices(name: str) -> str:
             return self.input(f"{kind}.{name}", TensorProto.INT64)
 
-        shape = np.array([-1, len(x.shift) // 3])
+        scale, shift = self._smoothing(out)  # attention averages the values, so it passes both through
+        x, shape = self.linear(x, _smoothed(qkv, scale, shift)), np.array([-1, len(out[0])])
         rows = self.op("Reshape", self.tensor(x) if rotation else x.name, shape)
         parts = {role: self.op("Gather", rows, indices(f"{role}_rows")) for role in ("query", "key", "value")}
         if rotation:
             for role in ("query", "key"):
                 positions = indices(f"{role}_positions")
                 parts[role] = self.op("RotaryEmbedding", parts[role], positions, *rotation, num_heads=heads)
+        bias = "" if rotation or x.shift is None else x.shift
         band = ["", self.input("sliding.bias")] if kind == "sliding" else []
-        bias = "" if rotation else x.shift
-        mixed = self.op(
-            "Reshape", self.op("MultiHeadAttention", *parts.values(), bias, *band, num_heads=heads), shape
-        )
-        return Value(self.op("Gather", mixed, indices("output_rows")) if band else mixed)
+        mixed = self.op("MultiHeadAttention", *parts.values(), bias, *band, num_heads=heads)
+        mixed = self.op("Reshape", mixed, shape)
+        self.smoothed.append(self.op("Gather", mixed, indices("output_rows")) if band else mixed)
+        return self.linear(Value(self.smoothed[-1], scale, shift), out)
+
+
+def _smoothed(layer: Layer, scale: np.ndarray | None, shift: np.ndarray | None) -> Layer:
+    """The layer, with `shift` and `scale` taken out of as many of its last outputs as they cover."""
+    if scale is None:
+        return layer
+    (weight, bias), last = map(np.copy, layer), slice(-len(scale), None)
+    weight.T[..., last] /= scale
+    bias[last] = (bias[last] - (0 if shift is None else shift)) / scale
+    return weight, bias

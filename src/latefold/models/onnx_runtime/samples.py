@@ -30,7 +30,7 @@ HELD_OUT = [
     (
         "document",
         "Glaciers store about two thirds of the world's fresh water. As they retreat, rivers first swell "
-        "and then shrink, which threatens farms far downstream. Satellites have measured the loss since 2002.",
+        "and then shrink, which threatens farms far downstream. Satellites have measured it since 2002.",
     ),
     (
         "document",
