@@ -22,6 +22,7 @@ from .stores.protocol import CLOSED, Options, Search, Store
 
 Where = dict[str, Any] | None
 LOOKUP = 256  # ids in one request to the store
+_EXPLAINED = 32  # passages whose tokens are held at once
 
 
 class Index:
@@ -161,15 +162,25 @@ class Index:
 
     def explain(self, query: Any, id: str, *, passage: int | None = None) -> list[Match]:
         """For each query token, its best match in the document's best passage, or in `passage`."""
-        (tokens,) = self._queries(token_sets, [query], [None]).arrays
-        if passage is not None:
-            if (stored := self.store.tokens(check_id(id), check_count("passage", passage, least=0))) is None:
-                raise ValueError(f"there is no document {id!r} with a passage {passage} in this index")
-            return align(tokens, stored)
-        if (document := self.get(id)) is None:
-            raise ValueError(f"there is no document {id!r} in this index")
-        sets = [each.vectors for each in document.passages]
-        return align(tokens, sets[maxsim(tokens, sets).argmax()])
+        if passage is None:
+            if (document := self.get(id)) is None:
+                raise ValueError(f"there is no document {id!r} in this index")
+            (tokens,) = self._queries(token_sets, [query], [None]).arrays
+            passage = int(maxsim(tokens, [each.vectors for each in document.passages]).argmax())
+        return self.explain_many(query, [(id, passage)])[0]
+
+    def explain_many(self, query: Any, passages: Iterable[tuple[str, int]]) -> list[list[Match]]:
+        """`explain` for each (id, passage), such as a search's hits. They are read together."""
+        checked, explained = self._queries(token_sets, [query], [None]), []
+        places = ((check_id(id), check_count("passage", passage, least=0)) for id, passage in passages)
+        for batch in batched(places, _EXPLAINED):
+            found = []
+            for (id, passage), tokens in zip(batch, self.store.tokens(batch), strict=True):
+                if tokens is None or tokens.shape[1] != checked.dim:  # the index may have been replaced
+                    raise ValueError(f"there is no document {id!r} with a passage {passage} in this index")
+                found.append(tokens)
+            explained += align(checked.arrays[0], TokenSets.trusted(found, checked.dim))
+        return explained
 
     def _queries(
         self, validate: Callable[..., Any], queries: Iterable[Any], names: list[None] | None

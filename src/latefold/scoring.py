@@ -7,7 +7,7 @@ import numpy as np
 
 from .core.arguments import check_count
 from .core.documents import Match
-from .core.tokens import MAX_VALUE, check_shapes, check_values, token_sets
+from .core.tokens import MAX_VALUE, TokenSets, check_shapes, check_values, token_sets
 from .gpu import open_device
 from .kernels import sets
 from .kernels.jit import parallel_for
@@ -62,10 +62,10 @@ def rerank(query: Any, documents: Iterable[Any], k: int | None = None) -> list[t
     return [(int(i), float(scores[i])) for i in np.argsort(-scores, kind="stable")[:k]]
 
 
-def align(query: np.ndarray, document: np.ndarray) -> list[Match]:
-    """Each query token's best document token. Shares sum to one in magnitude."""
-    similarities = query @ document.T
-    scores = similarities.max(axis=1)
-    shares = scores / (np.abs(scores).sum() or 1)
-    columns = similarities.argmax(axis=1).tolist(), scores.tolist(), shares.tolist()
-    return [Match(token, *match) for token, match in enumerate(zip(*columns, strict=True))]
+def align(query: np.ndarray, documents: TokenSets) -> list[list[Match]]:
+    """In each document, each query token's best token. A document's shares sum to one in magnitude."""
+    packed = pack_floats(np.array(query))
+    tokens, scores = sets.matches(packed, len(query), documents.addresses, documents.lengths)
+    totals = np.abs(scores).sum(axis=1, keepdims=True)
+    columns = tokens.tolist(), scores.tolist(), (scores / np.where(totals, totals, 1)).tolist()
+    return [list(map(Match, range(len(query)), *each)) for each in zip(*columns, strict=True)]

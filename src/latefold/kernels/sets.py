@@ -4,9 +4,11 @@ import numpy as np
 from numba import carray
 
 from . import blocks
-from .arrays import zeros
+from .arrays import empty, zeros
 from .jit import jit, pointer
-from .tiles import maxsim_floats
+from .tiles import PANEL, maxsim_floats, products
+
+_MATCHED = 48  # tokens whose products with a query are held at once
 
 
 @jit
@@ -47,6 +49,25 @@ def maxsim(
         for token in range(count):
             plain &= 0 < blocks.peak(rows + 4 * dim * token, dim) <= limit
         out[item] = score if plain else np.nan
+
+
+@jit
+def matches(
+    packed: np.ndarray, count: int, addresses: np.ndarray, lengths: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each set and each of a packed query's `count` tokens: the set's best token, and their product."""
+    tokens, scores = zeros((len(addresses), count), np.int32), empty((len(addresses), count), np.float32)
+    some, size = empty((_MATCHED, len(packed) * PANEL), np.float32), 4 * packed.shape[1] // PANEL
+    for item in range(len(addresses)):
+        for first in range(0, lengths[item], _MATCHED):
+            rows = min(_MATCHED, lengths[item] - first)
+            products(addresses[item] + first * size, rows, packed, some)
+            for row in range(rows):
+                for column in range(count):
+                    better = (some[row, column] > scores[item, column]) | (first + row == 0)
+                    scores[item, column] = some[row, column] if better else scores[item, column]
+                    tokens[item, column] = np.int32(first + row) if better else tokens[item, column]
+    return tokens, scores
 
 
 @jit

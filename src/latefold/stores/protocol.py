@@ -87,8 +87,8 @@ class Store(Protocol):
 
     def get(self, ids: Sequence[str], vectors: bool) -> list[Document | None]: ...
 
-    def tokens(self, id: str, passage: int) -> np.ndarray | None:
-        """The tokens of one passage, if it exists, without reading the rest of its document."""
+    def tokens(self, passages: Sequence[tuple[str, int]]) -> list[np.ndarray | None]:
+        """The tokens of each (id, passage) that exists, without reading the rest of its document."""
 
     def ids(self, where: Filter | None) -> list[str]: ...
 

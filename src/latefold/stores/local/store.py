@@ -145,12 +145,17 @@ class LocalStore:
 
         return list(map(document, ids))
 
-    def tokens(self, id: str, passage: int) -> np.ndarray | None:
-        snapshot = self.snapshot
-        if (found := snapshot.find(id)) is None or passage not in range(len(found[1])):
-            return None
-        segment, rows = found
-        return snapshot.decode(segment, rows[passage : passage + 1])[0]
+    def tokens(self, passages: Sequence[tuple[str, int]]) -> list[np.ndarray | None]:
+        snapshot, records, lengths, exists = self.snapshot, [], [], []
+        for id, passage in passages:
+            found = snapshot.find(id)
+            exists.append(found is not None and passage < len(found[1]))
+            if found and exists[-1]:
+                segment, row = found[0], found[1][passage]
+                records += segment.records([row])
+                lengths.append(segment.lengths[row])
+        decoded = iter(snapshot.trained.tokens.decode(records, lengths).arrays if snapshot.trained else ())
+        return [next(decoded) if each else None for each in exists]
 
     def ids(self, where: Filter | None) -> list[str]:
         return [live.segment.id(row) for live in self.snapshot.segments for row in live.select(where)]

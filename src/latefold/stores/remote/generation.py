@@ -142,12 +142,20 @@ class Generation:
         passages = [Passage(tokens, *read_content(row[1])) for tokens, row in zip(sets, held, strict=True)]
         return Document(label.id, passages, label.metadata)
 
-    def tokens(self, id: str, passage: int) -> np.ndarray | None:
-        for label in self.select(Selection(ids={id})):
-            keys = label.keys()[passage : passage + 1]
-            for key, (stored, record) in self.fetch(keys, "label", "record").items():
-                return self.decode([record]).arrays[0] if label.owns(key, stored) else None
-        return None
+    def tokens(self, passages: Sequence[tuple[str, int]]) -> list[np.ndarray | None]:
+        keys = [key_of(id, min(passage, 0xFFFFFFFF)) for id, passage in passages]  # a key has 8 digits for it
+        rows = self.fetch(keys, "label", "record")
+        labels = {key: label for key, (label, _) in rows.items()}
+        labels |= {
+            key: label for key, (label,) in self.fetch({*map(first_key, rows)} - {*rows}, "label").items()
+        }
+        records = {
+            key: record
+            for key, (stored, record) in rows.items()
+            if first_key(key) in labels and Label.read(labels[first_key(key)]).owns(key, stored)
+        }
+        decoded = dict(zip(records, self.decode(list(records.values())).arrays, strict=True))
+        return list(map(decoded.get, keys))
 
     def _later_passages(self, ids: Iterable[str]) -> Iterator[str]:
         """The keys of these documents' passages after the first, including any from interrupted writes."""

@@ -222,8 +222,8 @@ class RemoteStore:
         return self._read(lambda _, generation: generation.get(ids, vectors), [None] * len(ids))
 
     @_while_open
-    def tokens(self, id: str, passage: int) -> np.ndarray | None:
-        return self._read(lambda _, generation: generation.tokens(id, passage), None)
+    def tokens(self, passages: Sequence[tuple[str, int]]) -> list[np.ndarray | None]:
+        return self._read(lambda _, generation: generation.tokens(passages), [None] * len(passages))
 
     @_while_open
     def ids(self, where: Filter | None) -> list[str]:
