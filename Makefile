@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 # Every extra, and the test tools.
-TEST_EXTRAS := text,images,files,gpu,eval,pq,pgvector,qdrant,milvus,lancedb,ray,langchain,server,dev
+TEST_EXTRAS := text,torch,images,files,gpu,eval,pq,pgvector,qdrant,milvus,lancedb,ray,langchain,server,dev
 SUDO = $(if $(filter 0,$(shell id -u)),,sudo -n)
 
 .PHONY: demo postgres browser test lint bench
@@ -36,10 +36,10 @@ bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.peers "$(or $(DATA),scifact)" $(ARGS)
 
 $(VENV)/.bench: pyproject.toml | $(VENV)/.torch
-	$(BIN)/pip install -q -e '.[text,bench]'
+	$(BIN)/pip install -q -e '.[torch,server,bench]'
 	@touch $@
 
-$(VENV)/.demo: pyproject.toml | $(VENV)/.torch
+$(VENV)/.demo: pyproject.toml | $(VENV)/.made
 	$(BIN)/pip install -q -e '.[text]'
 	@touch $@
 
@@ -47,10 +47,13 @@ $(VENV)/.test: pyproject.toml | $(VENV)/.torch
 	$(BIN)/pip install -q -e '.[$(TEST_EXTRAS)]'
 	@touch $@
 
-# On Linux, plain `torch` brings gigabytes of CUDA. Without a GPU, take a CPU build if pip can see one.
-$(VENV)/.torch:
+$(VENV)/.made:
 	@$(PYTHON) -c 'import sys; sys.exit("latefold needs Python 3.11 or later: try make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	@touch $@
+
+# On Linux, plain `torch` brings gigabytes of CUDA. Without a GPU, take a CPU build if pip can see one.
+$(VENV)/.torch: | $(VENV)/.made
 	@cpu=$$($(BIN)/pip index versions torch 2>/dev/null | grep -o '[0-9][0-9.]*+cpu' | head -n 1); \
 	if [ -n "$$cpu" ] && ! nvidia-smi >/dev/null 2>&1; then $(BIN)/pip install -q "torch==$$cpu"; fi
 	@touch $@

@@ -1,6 +1,6 @@
 """Fit the depth policy's constants: `python -m benchmarks.calibrate`.
 
-It records every passage's estimate and score for SciFact, SelQA and the hard cases made from SelQA, and
+It records every passage's estimate and score for SciFact, SelQA and hard cases made from them, and
 replays the policy over those records for each point of a grid. The winner scores the fewest passages at the
 default settings on the two plain collections, of those that give every case the recall that was asked, on the
 stored tokens. The 0.01 that the docs allow is left for what 8-bit tokens lose. Report the result on other
@@ -27,7 +27,7 @@ from .hard import CASES, Sets
 from .measure import table as markdown
 from .recall import SETTINGS, indexed
 
-GRID = {"linear": (1.6, 1.7), "square": (0.17, 0.2), "doubt": (7.0, 10.0), "late": (0.2, 0.3)}
+GRID = {"linear": (1.7, 1.8), "square": (0.17, 0.2), "doubt": (7.0, 10.0), "late": (0.2, 0.3)}
 
 
 class Trace(NamedTuple):
@@ -120,12 +120,15 @@ def main() -> None:
     options = parser.parse_args()
     grid = [Policy(**dict(zip(GRID, point, strict=True))) for point in product(*GRID.values())]
     policies = [Policy()] if options.current else grid
-    selqa, results = load("selqa"), {}
-    for data in (load("scifact"), selqa):
+    scifact, selqa, results = load("scifact"), load("selqa"), {}
+    for data in (scifact, selqa):
         results[data.name] = outcomes([[each] for each in data.documents], data.queries[:300], policies)
     for name, case in list(CASES.items())[1:]:
         queries = selqa.queries[-options.queries :]
         results[name] = outcomes(*case(selqa.documents, queries, np.random.default_rng(0)), policies)
+    for name in ("10 and 55 tokens", "lengths, sigma 1.2"):  # cut from long texts, length matters more
+        case = CASES[name](scifact.documents[:2000], scifact.queries, np.random.default_rng(0))
+        results[f"SciFact, {name}"] = outcomes(*case, policies)
     floors = [recall - 1 / (k * options.queries) for k, recall in SETTINGS]  # one document is sampling noise
     margins = np.min([each[..., 0] - floors for each in results.values()], axis=(0, 2))
     default = SETTINGS.index((10, 0.95))

@@ -12,6 +12,8 @@ and may end in:
     :e5           e5-small-v2's token output, width 384, for the first 2,500 documents (cut at 128 tokens)
                   and the first 200 queries
     :e5-128       the same, projected to width 128
+    :int8         embedded here even where vectors are ready; likewise :float32
+    :2500         the first 2,500 documents and 300 queries; likewise :40000
     :tiny         the first 300 documents and 20 queries, to try a benchmark out
 
 `python -m benchmarks.datasets SOURCE...` fills the cache ($LATEFOLD_BENCH_CACHE, or
@@ -24,12 +26,14 @@ import hashlib
 import json
 import runpy
 from collections.abc import Callable, Mapping
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
+from latefold import models
 from latefold.readers.qrels import read_qrels
 
 from .collection import CACHE, Collection, Qrels, cached, split
@@ -115,7 +119,7 @@ def _texts(folder: Path) -> tuple[dict[str, str], dict[str, str]]:
     return read(_jsonl(folder, "corpus")), queries
 
 
-def _first(items: dict[str, T], count: int) -> dict[str, T]:
+def _first(items: dict[str, T], count: int | None) -> dict[str, T]:
     return dict(islice(items.items(), count))
 
 
@@ -146,13 +150,14 @@ def _embed(encode: Callable, texts: dict[str, str], **options: object) -> Sets:
     return {id_: _unit(t.float().cpu().numpy()) for id_, t in zip(texts, tensors, strict=True)}
 
 
-def _colbert(folder: Path) -> tuple[Sets, Sets]:
-    from sentence_transformers import MultiVectorEncoder
-
+def _colbert(folder: Path, count: int | None = None, runtime: str | None = None) -> tuple[Sets, Sets]:
+    """Documents are cut at 300 tokens, as in the published BEIR figures, and so are queries."""
+    model = models.load(models.DEFAULT_MODEL, runtime=runtime)
     documents, queries = _texts(folder)
-    model = MultiVectorEncoder("colbert-ir/colbertv2.0")
-    model[0].document_length = 300  # as in the published BEIR figures
-    return _embed(model.encode_document, documents), _embed(model.encode_query, queries)
+    documents, queries = _first(documents, count), _first(queries, count and 300)
+    (vectors,) = model.stream([[text[: model.max_prefix(text)] for text in documents.values()]], None)
+    asked = model.queries([text[: model.max_prefix(text)] for text in queries.values()])
+    return dict(zip(documents, vectors, strict=True)), dict(zip(queries, asked, strict=True))
 
 
 def _e5(folder: Path) -> tuple[Sets, Sets]:
@@ -192,6 +197,8 @@ def _tiny(path: Path) -> tuple[Sets, Sets]:
 
 
 VARIANTS = {"cone": _cone, "e5": _e5, "e5-128": _e5_128, "tiny": _tiny}
+VARIANTS |= {"int8": _colbert, "float32": partial(_colbert, runtime="onnx-float32")}
+VARIANTS |= {str(count): partial(_colbert, count=count) for count in (2500, 40_000)}
 
 
 def main() -> None:

@@ -102,7 +102,7 @@ CASES: dict[str, Callable[[Sets, Sets, Generator], Case]] = {
     "passage norms, sigma 0.1": partial(scaled, factors=lognormal(0.1)),
     "token norms, sigma 0.5": partial(scaled, factors=lognormal(0.5), each_token=True),
     "5 and 1,200 tokens": partial(titles_and_pages, short=5, long=1200),
-    "10 and 75 tokens": partial(titles_and_pages, short=10, long=75),
+    "10 and 55 tokens": partial(titles_and_pages, short=10, long=55),
     "lengths, sigma 1.2": partial(any_length, sigma=1.2),
     "2 regions": partial(regions, count=2),
     "3 close regions": partial(regions, count=3, distance=0.7),

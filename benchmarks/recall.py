@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Iterator
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 
@@ -67,7 +68,7 @@ def main() -> None:
     options = parser.parse_args()
     header = ["Case", *(f"k={k}, {recall}" for k, recall in SETTINGS)]
     for source in options.sources:
-        title = f"{source}: recall found, less what was asked or what 8-bit tokens allow"
+        title = f"{Path(source).stem}: recall found, less what was asked or what 8-bit tokens allow"
         print(table(title, header, rows(source, options.case or list(CASES), options.queries)), flush=True)
 
 

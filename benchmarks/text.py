@@ -20,7 +20,6 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
-from huggingface_hub.constants import HF_HOME
 
 from latefold import Retriever, models
 from latefold.kernels.jit import default_threads
@@ -161,12 +160,12 @@ def starting(folder: Path, index: Path, query: str) -> Iterator[list[object]]:
     note = folder / "note.txt"
     note.write_text("Refunds take five working days.")
     for name, cold in (
-        ("converting the model", ["XDG_CACHE_HOME"]),
-        ("that, and compiling", ["XDG_CACHE_HOME", "NUMBA_CACHE_DIR"]),
+        ("converting the model", ["HF_ASSETS_CACHE"]),
+        ("that, and compiling", ["HF_ASSETS_CACHE", "NUMBA_CACHE_DIR"]),
     ):
         with (
             tempfile.TemporaryDirectory() as empty,
-            patch.dict(os.environ, dict.fromkeys(cold, empty) | {"HF_HOME": HF_HOME}),
+            patch.dict(os.environ, dict.fromkeys(cold, empty)),
         ):
             runs = np.array(
                 [command("index", f"{empty}/index", note), command("search", f"{empty}/index", query)]

@@ -13,7 +13,7 @@ import numpy as np
 
 from . import models
 from .core.arguments import check_count
-from .core.documents import Document, Hit, Metadata
+from .core.documents import Document, Hit, Match, Metadata
 from .core.text import check_text
 from .core.tokens import zip_columns
 from .index import Index
@@ -231,20 +231,23 @@ class Retriever:
         texts = [hit.text for hit in hits if hit.text]
         text_spans = dict(zip(texts, model.spans(texts, "document"), strict=True))
 
-        def align(hit: Hit) -> list[Alignment]:
-            spans = text_spans[hit.text] if hit.text else []
-            return [
-                Alignment(_span(query_spans, query_token), _span(spans, document_token), score, share)
-                for query_token, document_token, score, share in self.index.explain(
-                    vectors, hit.id, passage=hit.passage
-                )
-            ]
+        asked = [_span(query_spans, token) for token in range(len(vectors))]
 
-        return [align(hit) for hit in hits]
+        def align(hit: Hit, matches: list[Match]) -> list[Alignment]:
+            spans = text_spans[hit.text] if hit.text else []
+            _, tokens, scores, shares = zip(*matches, strict=True)
+            found = {token: _span(spans, token) for token in set(tokens)}
+            return list(map(Alignment, asked, map(found.get, tokens), scores, shares))
+
+        return list(
+            map(align, hits, self.index.explain_many(vectors, [(hit.id, hit.passage) for hit in hits]))
+        )
 
     def heatmaps(self, query: str, hits: Iterable[Hit]) -> list[np.ndarray | None]:
         """Where each page answers the query: (rows, columns) of 0 to 1 over its thumbnail. None for text."""
         check_text(query, "the query")
+        if isinstance(self.load_model(), models.TextModel):
+            return [None for _ in hits]
 
         @functools.cache
         def words() -> np.ndarray:

@@ -9,6 +9,7 @@ from .. import models
 from ..core import forks
 from ..core.documents import Document
 from ..index import Index
+from ..kernels.cache import start_compiling
 from .custom import CustomModel
 
 Settings = dict[str, Any]
@@ -87,6 +88,7 @@ class Binding:
                 f"this index was built with {settings.get('name')!r}, a model object that latefold cannot "
                 "load by name; open it in Python with Retriever(location, model=that_object)"
             )
+        start_compiling()  # on a first run, beside the model's download and conversion
         length = settings.get("document_length") if settings else self._passage_length
         return models.load(
             name, settings.get("revision"), length, runtime=self._runtime, threads=self._threads

@@ -23,7 +23,9 @@ PARTITION_SHIFT = 16  # a stratum's number is its partition's, shifted by this, 
 _REACH_CLASS = np.log(2) / 2
 _LIFT_CLASS = 0.2  # in squared reaches. An estimate's error is worth about 0.04
 _USUAL_LIFT = -0.035  # the middle of its class: lifts have a longer tail below 0, where they do less harm
-_LENGTH_CLASS = np.log(64)
+_LENGTH_CLASS = np.log(45)
+_USUAL_LENGTH = 0.84  # times the median: the typical class runs from an eighth of that to 5.6 times it
+_LENGTH_POWER = 0.15
 _FURTHEST = np.array([31, 7, 2])  # classes on each side of the typical one
 CLASSES = int(np.prod(2 * _FURTHEST + 1))
 TYPICAL_STRATUM = CLASSES // 2
@@ -57,12 +59,17 @@ def profile(
     measures = [
         np.log(reach / usual_reach) / _REACH_CLASS,
         (np.einsum("ij,ij->i", offsets, center) / reach**2 - _USUAL_LIFT) / _LIFT_CLASS,
-        np.log(sets.lengths / usual_length) / _LENGTH_CLASS,
+        np.log(sets.lengths / (_USUAL_LENGTH * usual_length)) / _LENGTH_CLASS,
     ]
     furthest = _FURTHEST[:, None]
     classes = (np.rint(measures).clip(-furthest, furthest) + furthest).astype(np.intp)
     strata = np.ravel_multi_index(tuple(classes), tuple(2 * _FURTHEST + 1)) + (partitions << PARTITION_SHIFT)
     return Profile(strata.astype(np.int32), sketches(offsets))
+
+
+def length_weights(sets: TokenSets, typical: np.ndarray) -> np.ndarray:
+    """Factors for centred estimates. Without them, a stratum's longer passages come too late in its list."""
+    return (sets.lengths / typical[1]) ** _LENGTH_POWER
 
 
 def sketches(offsets: np.ndarray) -> np.ndarray:

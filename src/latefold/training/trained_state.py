@@ -67,6 +67,8 @@ class Partition:
                 codes[:, rows] = row_codes.T
 
         parallel_for(work, len(sets), threads, grain=16)
+        if self.codec.kind == "rabitq" and self.typical is not None:  # the other codes are not centred
+            factors *= strata.length_weights(sets, self.typical)
         return codes, factors
 
     @classmethod
