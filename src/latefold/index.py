@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
+from numbers import Real
 from typing import Any, Self
 
 from .codecs.encoding_codec import KINDS
@@ -17,11 +18,14 @@ from .encoder import Encoder
 from .gpu import device_validator, open_device
 from .kernels.isa import ISA
 from .scoring import align, maxsim
+from .search.results import HitSelection
+from .searcher import Searcher
 from .stores import capabilities, open_store
 from .stores.protocol import CLOSED, Options, Search, Store
 
 Where = dict[str, Any] | None
 LOOKUP = 256  # ids in one request to the store
+MAX_CONTEXT = 100
 _EXPLAINED = 32  # passages whose tokens are held at once
 
 
@@ -57,7 +61,7 @@ class Index:
             raise ValueError(f"encoder is a {type(encoder).__name__}, but must be a latefold.Encoder")
         if location == "":
             raise ValueError("the location is empty: give a folder, or None for an index in memory")
-        threads = None if threads is None else check_count("threads", threads)
+        self._threads = threads = None if threads is None else check_count("threads", threads)
         self.capabilities = capabilities(location)
         if device is not None and not self.capabilities.device:
             raise ValueError("an index in a database is searched there: leave device out, or give a folder")
@@ -132,16 +136,29 @@ class Index:
         subset: Iterable[str] | None = None,
         candidates: int | None = None,
         text: str | None = None,
+        per_document: int = 1,
+        group_by: str | None = None,
+        context: int = 0,
+        offset: int = 0,
+        min_score: float | None = None,
     ) -> list[Hit]:
-        """The k best documents for a (tokens, dim) query, best first.
+        """The k best hits for a (tokens, dim) query, best first. By default, one for each document.
 
         `recall` is the share of the exact top k to find on average; 1.0 scores every document.
         `candidates` fixes the shortlist's length instead. `where` and `subset` apply first, so k hits come
-        back if k match. With the query's `text` the search is hybrid: MaxSim and BM25, fused by rank.
+        back if k match. With the query's `text` the search is hybrid: it counts shared words too.
+
+        `per_document` allows that many passages of a document as separate hits. With `group_by`, that limit
+        is on each value of a metadata key instead. `context` gives each hit's text again, with that many
+        passages on each side. `offset` skips the hits of earlier pages of the same k, and `min_score` drops
+        the hits that score less.
         """
         search = _search(k, recall, where, subset, candidates)
         search.texts = None if text is None else self._texts([text], 1)
-        return self.store.search(self._validate([query], "the query", names=[None]), search)[0]
+        searcher = self._searcher(search, per_document, group_by, context, offset, min_score)
+        if searcher.selection.is_plain:
+            return searcher.plain(self._prepare(query))[0]
+        return searcher.selected(self._queries(token_sets, [query], [None]), self._prepare, 1)[0]
 
     def search_many(
         self,
@@ -153,12 +170,46 @@ class Index:
         subset: Iterable[str] | None = None,
         candidates: int | None = None,
         texts: Iterable[str] | None = None,
+        per_document: int = 1,
+        group_by: str | None = None,
+        context: int = 0,
+        offset: int = 0,
+        min_score: float | None = None,
     ) -> list[list[Hit]]:
         """`search` for each query, over the index's threads."""
         search = _search(k, recall, where, subset, candidates)
-        checked = self._queries(self._validate, queries, None)
+        searcher = self._searcher(search, per_document, group_by, context, offset, min_score)
+        plain = searcher.selection.is_plain
+        checked = self._queries(self._validate if plain else token_sets, queries, None)
         search.texts = None if texts is None else self._texts(texts, len(checked))
-        return self.store.search(checked, search) if len(checked) else []
+        if not len(checked):
+            return []
+        return searcher.plain(checked) if plain else searcher.selected(checked, self._prepare, self._threads)
+
+    def _prepare(self, query: Any) -> TokenSets:
+        return self._validate([query], "the query", names=[None])
+
+    def _searcher(
+        self,
+        search: Search,
+        per_document: int,
+        group_by: str | None,
+        context: int,
+        offset: int,
+        min_score: float | None,
+    ) -> Searcher:
+        if group_by is not None and not (isinstance(group_by, str) and group_by):
+            raise ValueError(f"group_by is {group_by!r:.60}, but must be the name of a metadata key")
+        if min_score is not None and not (isinstance(min_score, Real) and min_score == min_score):
+            raise ValueError(f"min_score is {min_score!r:.60}, but must be a number")
+        if check_count("context", context, least=0) > MAX_CONTEXT:
+            raise ValueError(
+                f"context is {context:,}, past the limit of {MAX_CONTEXT}: get the whole document instead"
+            )
+        counts = check_count("offset", offset, least=0), check_count("per_document", per_document)
+        return Searcher(
+            self.store, search, HitSelection(search.k, *counts, group_by), int(context), min_score
+        )
 
     def explain(self, query: Any, id: str, *, passage: int | None = None) -> list[Match]:
         """For each query token, its best match in the document's best passage, or in `passage`."""
@@ -175,10 +226,12 @@ class Index:
         places = ((check_id(id), check_count("passage", passage, least=0)) for id, passage in passages)
         for batch in batched(places, _EXPLAINED):
             found = []
-            for (id, passage), tokens in zip(batch, self.store.tokens(batch), strict=True):
-                if tokens is None or tokens.shape[1] != checked.dim:  # the index may have been replaced
+            for (id, passage), stored in zip(batch, self.store.passages(batch, True), strict=True):
+                if (
+                    stored is None or stored.vectors.shape[1] != checked.dim
+                ):  # the index may have been replaced
                     raise ValueError(f"there is no document {id!r} with a passage {passage} in this index")
-                found.append(tokens)
+                found.append(stored.vectors)
             explained += align(checked.arrays[0], TokenSets.trusted(found, checked.dim))
         return explained
 

@@ -14,6 +14,7 @@ T = TypeVar("T")
 MAX_ID_LENGTH = 4096
 MAX_METADATA_BYTES = 1 << 20
 MAX_ATTACHMENT_BYTES = 1 << 20
+MAX_HEADINGS_LENGTH = 4096
 BATCH_BYTES = 1 << 26
 _BATCH_ROWS = 8192
 
@@ -27,6 +28,7 @@ class StoredFields:
     texts: list[str | None] = field(default_factory=list)
     metadata: list[str] = field(default_factory=list)  # JSON; "{}" for all but a first passage
     attachments: list[bytes] = field(default_factory=list)
+    headings: list[str] = field(default_factory=list)  # as `join_headings` gives them
 
     def take(self, rows: Iterable[int]) -> "StoredFields":
         chosen = list(rows)
@@ -67,17 +69,35 @@ def batches(documents: Iterable[Document], dim: int | None) -> Iterator[Batch]:
                 )
             if not isinstance(extra := passage.attachment, bytes) or len(extra) > MAX_ATTACHMENT_BYTES:
                 raise ValueError(f"document {id!r} has an attachment that is not bytes, or is past 1 MiB")
-            fields.extend(
-                StoredFields([id], [number], [passage.text], ["{}" if number else metadata], [extra])
-            )
+            own, headings = "{}" if number else metadata, join_headings(id, passage.headings)
+            fields.extend(StoredFields([id], [number], [passage.text], [own], [extra], [headings]))
             arrays.append(tokens.copy())  # a generator may write its next document into the same array
-            size += tokens.nbytes + len(passage.text or "") + len(extra)
+            size += tokens.nbytes + len(passage.text or "") + len(extra) + len(headings)
         size += len(metadata)
         if size >= BATCH_BYTES or len(arrays) >= _BATCH_ROWS:
             yield Batch(fields, TokenSets.trusted(arrays, dim))
             fields, arrays, size = StoredFields(), [], 0
     if dim and arrays:
         yield Batch(fields, TokenSets.trusted(arrays, dim))
+
+
+def join_headings(id: str, headings: Any) -> str:
+    """A passage's headings as they are stored: each one followed by a line break."""
+    if not isinstance(headings, tuple | list) or not all(
+        isinstance(each, str) and "\n" not in each for each in headings
+    ):
+        raise ValueError(
+            f"document {id!r} has the headings {headings!r:.60}: give a tuple of one-line strings"
+        )
+    if len(joined := "".join(f"{each}\n" for each in headings)) > MAX_HEADINGS_LENGTH:
+        raise ValueError(
+            f"document {id!r} has a passage whose headings are past {MAX_HEADINGS_LENGTH:,} characters"
+        )
+    return joined
+
+
+def split_headings(joined: str) -> tuple[str, ...]:
+    return tuple(joined.split("\n")[:-1])
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:

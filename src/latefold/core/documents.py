@@ -8,11 +8,15 @@ Metadata = dict[str, Any]
 
 
 class Passage(NamedTuple):
-    """One token set, as a (tokens, dim) array, the text that it stands for, and bytes to keep beside it."""
+    """One token set, as a (tokens, dim) array, the text that it stands for, and bytes to keep beside it.
+
+    `headings` are those of the sections that it lies in, outermost first.
+    """
 
     vectors: Any
     text: str | None = None
     attachment: bytes = b""
+    headings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,9 @@ class Document:
 
 @dataclass(slots=True)
 class Hit:
-    """A search result. `text` and `passage` tell which passage earned it.
+    """A search result. `text`, `passage` and `headings` tell which passage earned it.
+
+    `context`, if it was asked for, is that passage's text together with its neighbours'.
 
     `score` is MaxSim or, in a hybrid search, the sum of 1 / (60 + rank) over the two rankings.
     """
@@ -51,6 +57,8 @@ class Hit:
     metadata: Metadata
     text: str | None = None
     passage: int = 0
+    headings: tuple[str, ...] = ()
+    context: str | None = None
 
 
 class Match(NamedTuple):

@@ -14,12 +14,13 @@ def to_json(document: Document, vectors: bool) -> dict[str, Any]:
     row: dict[str, Any] = {"id": document.id, "text": document.text, "metadata": metadata}
     if vectors:
         row["vectors"] = schemas.Packed.of(document.vectors).model_dump()
-        if len(document.passages) > 1 or document.passages[0].attachment:
+        if len(document.passages) > 1 or document.passages[0].attachment or document.passages[0].headings:
             row["passages"] = [
                 {
                     "tokens": len(each.vectors),
                     "characters": None if each.text is None else len(each.text),
                     "attachment": base64.b64encode(each.attachment).decode(),
+                    "headings": list(each.headings),
                 }
                 for each in document.passages
             ]
@@ -34,7 +35,8 @@ def from_json(given: schemas.NewDocument) -> Document:
     text, passages, token, character = given.text or "", [], 0, 0
     for each in given.passages:
         words = None if each.characters is None else text[character : character + each.characters]
-        passages.append(Passage(vectors[token : token + each.tokens], words, _attachment(given.id, each)))
+        extra = _attachment(given.id, each), tuple(each.headings)
+        passages.append(Passage(vectors[token : token + each.tokens], words, *extra))
         token, character = token + each.tokens, character + (each.characters or 0)
     if (token, character) != (len(vectors), len(text)):
         raise ValueError(

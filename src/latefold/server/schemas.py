@@ -92,6 +92,7 @@ class Cut(_Strict):
     tokens: int = Field(ge=1)
     characters: int | None = Field(None, ge=0, description="Code points. Null if the passage has no text")
     attachment: str = Field("", description="In base64")
+    headings: list[str] = Field([], description="Of the sections that it lies in, outermost first")
 
 
 class NewDocument(_Strict):

@@ -10,7 +10,7 @@ import numpy as np
 from ..codecs.encoder_config import check_polytope, check_size
 from ..codecs.token_codec import TOKEN_BITS
 from ..core.batches import Batch
-from ..core.documents import Document, Hit
+from ..core.documents import Document, Hit, Passage
 from ..core.errors import DamagedIndexError as DamagedIndexError
 from ..core.errors import damage_in as damage_in
 from ..core.filters import Filter
@@ -87,8 +87,11 @@ class Store(Protocol):
 
     def get(self, ids: Sequence[str], vectors: bool) -> list[Document | None]: ...
 
-    def tokens(self, passages: Sequence[tuple[str, int]]) -> list[np.ndarray | None]:
-        """The tokens of each (id, passage) that exists, without reading the rest of its document."""
+    def passages(self, places: Sequence[tuple[str, int]], vectors: bool) -> list[Passage | None]:
+        """Each (id, passage) that exists, without reading the rest of its document."""
+
+    def passage_scores(self, query: np.ndarray, text: str | None, ids: Sequence[str]) -> list[np.ndarray]:
+        """The score of every passage of each document, as a search gives it. Empty for a missing document."""
 
     def ids(self, where: Filter | None) -> list[str]: ...
 

@@ -10,6 +10,7 @@ from ...core.caching import cached_property
 from ...core.documents import Hit
 from ...core.tokens import TokenSets
 from ...kernels.jit import parallel_for
+from ...kernels.records import score_records
 from ...search import cascade
 from ...search.cost_model import CostModel
 from ...search.depth import Policy
@@ -159,3 +160,16 @@ def search_snapshot(
 
     parallel_for(work, len(queries), threads)
     return results
+
+
+def passage_scores(snapshot: Snapshot, query: np.ndarray, id: str) -> np.ndarray:
+    """MaxSim with each passage of one document."""
+    if (
+        not snapshot.trained
+        or (found := snapshot.find(id)) is None
+        or query.shape[1] != snapshot.settings.dim
+    ):
+        return np.empty(0, np.float32)
+    segment, rows = found[0], slice(found[1].start, found[1].stop)
+    stored = segment.addresses[rows], segment.lengths[rows].astype(np.int64)
+    return score_records(snapshot.trained.tokens.layout, query.ctypes.data, len(query), *stored)

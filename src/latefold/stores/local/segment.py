@@ -7,9 +7,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from ...core.batches import BATCH_BYTES, StoredFields, check_id, metadata_json
+from ...core.batches import BATCH_BYTES, StoredFields, check_id, metadata_json, split_headings
 from ...core.caching import cached_property
-from ...core.documents import Hit, Metadata
+from ...core.documents import Hit, Metadata, Passage
 from ...core.errors import SYMPTOMS, damage_in, damaged, read_json
 from ...core.metadata_index import MetadataIndex
 from ...core.tokens import MAX_TOKENS
@@ -114,6 +114,7 @@ class Segment:
         )
         kinds = {array.partition("_")[0] for array in arrays}
         self._attachments = _Strings(name, arrays, "attachments", count) if "attachments" in kinds else None
+        self._headings = _Strings(name, arrays, "headings", count) if "headings" in kinds else None
         self._passages = self.passages.data
         self.keywords = Keywords(name, arrays, count) if kinds & {"words", "word"} else None
 
@@ -138,6 +139,7 @@ class Segment:
             for row, first in enumerate(self.firsts.tolist()):
                 if (id := check_id(self._ids[row])) != self._ids[first] or self._texts[row][:1] not in '"':
                     raise ValueError(f"the id or the text of its row {row} is wrong")
+                self.headings(row)
                 metadata_json(id, _metadata(self._metadata[row]))
             if self.keywords:
                 self.keywords.check()
@@ -212,6 +214,12 @@ class Segment:
     def attachment(self, row: int) -> bytes:
         return self._attachments.blob(row) if self._attachments else b""
 
+    def headings(self, row: int) -> tuple[str, ...]:
+        return split_headings(self._headings[row]) if self._headings else ()
+
+    def passage(self, row: int, vectors: np.ndarray | None) -> Passage:
+        return Passage(vectors, self.text(row), self.attachment(row), self.headings(row))
+
     def metadata(self, row: int) -> Metadata:
         text = self._metadata[row - self._passages[row]]
         try:
@@ -222,7 +230,9 @@ class Segment:
     def hit(self, row: int, score: float) -> Hit:
         if not math.isfinite(score):  # no valid tokens can overflow a score
             raise damaged(self.name, "its tokens hold NaN or infinity")
-        return Hit(self._ids[row], score, self.metadata(row), self.text(row), self._passages[row])
+        return Hit(
+            self._ids[row], score, self.metadata(row), self.text(row), self._passages[row], self.headings(row)
+        )
 
     def records(self, rows: Iterable[int]) -> list[np.ndarray]:
         return [self._records[self._offsets[row] : self._offsets[row + 1]] for row in rows]
@@ -235,6 +245,7 @@ class Segment:
             [self.text(row) for row in listed],
             [self._metadata[row] for row in listed],
             [self.attachment(row) for row in listed],
+            [self._headings[row] if self._headings else "" for row in listed],
         )
         encodings = self.codes.take(rows, 1), self.factors[rows]
         return Rows(fields, self.lengths[rows], self.records(listed), *encodings, self.profile.take(rows))
@@ -256,7 +267,12 @@ class SegmentWriter:
             self._writer.write(record)
         self._fields.extend(rows.fields)
         self._arrays.append((rows.lengths.astype(np.int32), rows.factors, rows.codes, *rows.profile))
-        texts = (*rows.fields.ids, *filter(None, rows.fields.texts), *rows.fields.metadata)
+        texts = (
+            *rows.fields.ids,
+            *filter(None, rows.fields.texts),
+            *rows.fields.metadata,
+            *rows.fields.headings,
+        )
         self._held += rows.codes.nbytes + sum(map(len, texts)) + sum(map(len, rows.fields.attachments))
 
     def finish(self) -> None:
@@ -276,6 +292,7 @@ class SegmentWriter:
             | _Strings.arrays("ids", fields.ids)
             | _Strings.arrays("texts", ("" if text is None else f'"{text}' for text in fields.texts))
             | _Strings.arrays("metadata", fields.metadata)
+            | (_Strings.arrays("headings", fields.headings) if any(fields.headings) else {})
             | Keywords.arrays(fields.texts)
             | (_blobs("attachments", fields.attachments) if any(fields.attachments) else {})
         )

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from itertools import repeat
 from pathlib import Path
 from typing import Any
@@ -17,15 +16,14 @@ from ...core.documents import Document, Hit, Passage
 from ...core.filters import Filter
 from ...core.tokens import TokenSets
 from ...encoder import Encoder
-from ...search import fusion
 from ...training.trained_state import Shape, TrainedState
 from .. import disk
 from ..maintenance import deferrable
 from ..protocol import CLOSED, Options, Search, check_refoldable, check_width, describe
-from . import backup, bm25, maintenance
+from . import backup, hybrid, maintenance
 from .catalog import FORMAT
 from .reopening import ReopeningFolder
-from .search import search_snapshot
+from .search import passage_scores, search_snapshot
 from .snapshot import IndexSettings, Snapshot
 from .storage import Memory, SnapshotManager, Storage
 from .transaction import Transaction
@@ -140,22 +138,30 @@ class LocalStore:
                 return None
             segment, rows = found
             sets: Iterable[Any] = snapshot.decode(segment, rows) if vectors else repeat(None)
-            passages = map(Passage, sets, map(segment.text, rows), map(segment.attachment, rows))
-            return Document(id, list(passages), segment.metadata(rows[0]))
+            return Document(id, list(map(segment.passage, rows, sets)), segment.metadata(rows[0]))
 
         return list(map(document, ids))
 
-    def tokens(self, passages: Sequence[tuple[str, int]]) -> list[np.ndarray | None]:
-        snapshot, records, lengths, exists = self.snapshot, [], [], []
-        for id, passage in passages:
-            found = snapshot.find(id)
-            exists.append(found is not None and passage < len(found[1]))
-            if found and exists[-1]:
-                segment, row = found[0], found[1][passage]
-                records += segment.records([row])
-                lengths.append(segment.lengths[row])
-        decoded = iter(snapshot.trained.tokens.decode(records, lengths).arrays if snapshot.trained else ())
-        return [next(decoded) if each else None for each in exists]
+    def passages(self, places: Sequence[tuple[str, int]], vectors: bool) -> list[Passage | None]:
+        snapshot, rows = self.snapshot, {}
+        for id, passage in places:
+            if (found := snapshot.find(id)) and passage < len(found[1]):
+                rows[id, passage] = found[0], found[1][passage]
+        sets: Iterable[Any] = repeat(None)
+        if vectors and snapshot.trained:
+            records = [record for segment, row in rows.values() for record in segment.records([row])]
+            sets = snapshot.trained.tokens.decode(
+                records, [segment.lengths[row] for segment, row in rows.values()]
+            ).arrays
+        passages = {
+            place: segment.passage(row, tokens)
+            for (place, (segment, row)), tokens in zip(rows.items(), sets, strict=False)
+        }
+        return list(map(passages.get, places))
+
+    def passage_scores(self, query: np.ndarray, text: str | None, ids: Sequence[str]) -> list[np.ndarray]:
+        snapshot = self.snapshot
+        return [passage_scores(snapshot, query, id) for id in ids]
 
     def ids(self, where: Filter | None) -> list[str]:
         return [live.segment.id(row) for live in self.snapshot.segments for row in live.select(where)]
@@ -168,10 +174,9 @@ class LocalStore:
         check_width(queries, snapshot.settings.dim, "the query")
         if search.texts is None:
             return self._search(snapshot, queries, search, self._threads)
-        deep = replace(search, k=max(search.k, fusion.DEPTH))
-        by_words = map(bm25.Bm25(snapshot, deep).search, search.texts)
-        by_meaning = self._search(snapshot, queries, deep, self._threads)
-        return [fusion.fuse(lists, search.k) for lists in zip(by_meaning, by_words, strict=True)]
+        return hybrid.search(
+            snapshot, queries, search, lambda *asked: self._search(snapshot, *asked, self._threads)
+        )
 
     def info(self) -> dict[str, Any]:
         snapshot = self.snapshot

@@ -20,7 +20,7 @@ from ...kernels.jit import parallel_for
 from ...training.trained_state import TrainedState, folded
 from ..protocol import damage_in
 from .driver import MAX_TERMS, Boolean, Driver, Field, Found, HasAny, TermFilter
-from .rows import Label, document_rows, first_key, key_of, read_content, read_records
+from .rows import Label, document_rows, first_key, key_of, passage_of, read_content, read_records
 from .state import State
 from .terms import FIRST, id_term, prefilter
 
@@ -139,23 +139,36 @@ class Generation:
     ) -> Document:
         held = [rows[key] for key in keys if key in rows and label.owns(key, rows[key][0])]
         sets = self.decode([row[2] for row in held]).arrays if vectors else [None] * len(held)
-        passages = [Passage(tokens, *read_content(row[1])) for tokens, row in zip(sets, held, strict=True)]
+        passages = [read_content(row[1], tokens) for tokens, row in zip(sets, held, strict=True)]
         return Document(label.id, passages, label.metadata)
 
-    def tokens(self, passages: Sequence[tuple[str, int]]) -> list[np.ndarray | None]:
-        keys = [key_of(id, min(passage, 0xFFFFFFFF)) for id, passage in passages]  # a key has 8 digits for it
-        rows = self.fetch(keys, "label", "record")
-        labels = {key: label for key, (label, _) in rows.items()}
-        labels |= {
-            key: label for key, (label,) in self.fetch({*map(first_key, rows)} - {*rows}, "label").items()
+    def passages(self, places: Sequence[tuple[str, int]], vectors: bool) -> list[Passage | None]:
+        keys = [key_of(id, min(passage, 0xFFFFFFFF)) for id, passage in places]  # a key has 8 digits for it
+        rows = self.fetch(keys, "label", "text", "record") if vectors else self.fetch(keys, "label", "text")
+        firsts = rows | self.fetch({*map(first_key, rows)} - {*rows}, "label")
+        current = {
+            key: row
+            for key, row in rows.items()
+            if first_key(key) in firsts and Label.read(firsts[first_key(key)][0]).owns(key, row[0])
         }
-        records = {
-            key: record
-            for key, (stored, record) in rows.items()
-            if first_key(key) in labels and Label.read(labels[first_key(key)]).owns(key, stored)
+        sets = self.decode([row[2] for row in current.values()]).arrays if vectors else [None] * len(current)
+        found = {
+            key: read_content(row[1], tokens)
+            for (key, row), tokens in zip(current.items(), sets, strict=True)
         }
-        decoded = dict(zip(records, self.decode(list(records.values())).arrays, strict=True))
-        return list(map(decoded.get, keys))
+        return list(map(found.get, keys))
+
+    def passage_scores(self, query: np.ndarray, ids: Sequence[str]) -> list[np.ndarray]:
+        labels = {label.id: label for label in self.select(Selection(ids=set(ids)))}
+        scores = {id: np.full(label.passages, -np.inf, np.float32) for id, label in labels.items()}
+        owners = {key: label for label in labels.values() for key in label.keys()}  # noqa: SIM118
+        for keys in batched(owners, _READ_ROWS // 4):
+            rows = self.fetch(keys, "label", "record")
+            records = {key: record for key, (stored, record) in rows.items() if owners[key].owns(key, stored)}
+            found = self.trained.tokens.score(query, *read_records(list(records.values())))
+            for key, score in zip(records, found, strict=True):
+                scores[owners[key].id][passage_of(key)] = score
+        return [scores.get(id, np.empty(0, np.float32)) for id in ids]
 
     def _later_passages(self, ids: Iterable[str]) -> Iterator[str]:
         """The keys of these documents' passages after the first, including any from interrupted writes."""

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core.batches import Batch
-from ...core.documents import Metadata
+from ...core.batches import Batch, split_headings
+from ...core.documents import Metadata, Passage
 from ...core.errors import SYMPTOMS, damage_in, damaged, read_json
 from ...training.strata import TYPICAL_STRATUM
 from .driver import Row
@@ -65,20 +65,31 @@ def passage_of(key: str) -> int:
     return int(key[24:], 16)
 
 
-def _content(text: str | None, attachment: bytes) -> bytes:
-    """A row's text field: "a", a length and the attachment, if there is one; then "t" and the text."""
-    head = attachment and b"a" + len(attachment).to_bytes(4, "little") + attachment
+def _content(text: str | None, attachment: bytes, headings: str) -> bytes:
+    """A row's text field. Each part is left out if there is none.
+
+    It holds "a", a length and the attachment; "h", a length and the headings; then "t" and the text.
+    """
+    parts = (b"a", attachment), (b"h", _utf8(headings))
+    head = b"".join(marker + len(part).to_bytes(4, "little") + part for marker, part in parts if part)
     return head if text is None else head + b"t" + _utf8(text)
 
 
-def read_content(content: bytes) -> tuple[str | None, bytes]:
-    """A passage's text and attachment."""
-    end = 5 + int.from_bytes(content[1:5], "little") if content[:1] == b"a" else 0
-    if end > len(content) or content[end : end + 1] not in b"t":
+def read_content(content: bytes, vectors: np.ndarray | None = None) -> Passage:
+    parts, at = [], 0
+    for marker in (b"a", b"h"):
+        start = at + 5
+        at = (
+            start + int.from_bytes(content[at + 1 : start], "little")
+            if content[at : at + 1] == marker
+            else at
+        )
+        parts.append(content[start:at])
+    if at > len(content) or content[at : at + 1] not in b"t":
         raise damaged("a row's text", "it is cut short, or has no marker")
     with damage_in("a row's text"):
-        text = content[end + 1 :].decode(errors="surrogatepass") if len(content) > end else None
-    return text, content[5:end]
+        text = content[at + 1 :].decode(errors="surrogatepass") if len(content) > at else None
+        return Passage(vectors, text, parts[0], split_headings(parts[1].decode(errors="surrogatepass")))
 
 
 def read_records(records: Sequence[bytes]) -> tuple[list[np.ndarray], list[int]]:
@@ -131,7 +142,7 @@ def document_rows(
                     vectors[row],
                     lengths[row].to_bytes(4, "little") + records[row].tobytes(),
                     version if row > start else label.stored(),
-                    _content(fields.texts[row], fields.attachments[row]),
+                    _content(fields.texts[row], fields.attachments[row], fields.headings[row]),
                 )
             )
         stop = start

@@ -229,8 +229,8 @@ class Searcher:
             for key in run:
                 row, label = rows.get(key), labels.get(first_key(key))
                 if row and label and label.owns(key, row[0]):
-                    text = read_content(row[1])[0]
-                    hits.append(Hit(label.id, scores[key], label.metadata, text, passage_of(key)))
+                    _, text, _, headings = read_content(row[1])
+                    hits.append(Hit(label.id, scores[key], label.metadata, text, passage_of(key), headings))
             if len(hits) >= self.search.k:
                 break
         return hits[: self.search.k]

@@ -16,7 +16,7 @@ import numpy as np
 from ...codecs.token_codec import TokenCodec
 from ...core import forks
 from ...core.batches import Batch
-from ...core.documents import Document, Hit
+from ...core.documents import Document, Hit, Passage
 from ...core.errors import DamagedIndexError
 from ...core.filters import Filter
 from ...core.tokens import TokenSets
@@ -222,8 +222,16 @@ class RemoteStore:
         return self._read(lambda _, generation: generation.get(ids, vectors), [None] * len(ids))
 
     @_while_open
-    def tokens(self, passages: Sequence[tuple[str, int]]) -> list[np.ndarray | None]:
-        return self._read(lambda _, generation: generation.tokens(passages), [None] * len(passages))
+    def passages(self, places: Sequence[tuple[str, int]], vectors: bool) -> list[Passage | None]:
+        return self._read(lambda _, generation: generation.passages(places, vectors), [None] * len(places))
+
+    @_while_open
+    def passage_scores(self, query: np.ndarray, text: str | None, ids: Sequence[str]) -> list[np.ndarray]:
+        def action(state: State, generation: Generation) -> list[np.ndarray]:
+            check_width(TokenSets.trusted([query], query.shape[1]), state.dim, "the query")
+            return generation.passage_scores(query, ids)
+
+        return self._read(action, [np.empty(0, np.float32)] * len(ids))
 
     @_while_open
     def ids(self, where: Filter | None) -> list[str]:
