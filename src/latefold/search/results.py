@@ -13,7 +13,7 @@ BestPassages = Callable[[list[Hit], int], list[Hit]]  # up to so many of each of
 
 
 class _Groups:
-    """Counts the hits that each group has been given. A hit with a list of values is in each of their groups."""
+    """Counts each group's hits. A hit with a list of values is in each of their groups."""
 
     def __init__(self, key: str | None, limit: int) -> None:
         self._key, self._limit = key, limit
