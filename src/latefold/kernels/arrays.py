@@ -14,7 +14,7 @@ from numba.np.arrayobj import populate_array
 
 def _allocator(clear: bool) -> Callable[..., Any]:
     def infer(_typing: Any, shape: Any, dtype: Any) -> Any:
-        kinds = list(shape) if isinstance(shape, types.BaseTuple) else [shape]
+        kinds = list(getattr(shape, "types", [shape]))  # a tuple of sizes, or one size
         result = types.Array(dtype.dtype, len(kinds), "C")
 
         def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:

@@ -22,7 +22,7 @@ def estimator(kind: type) -> Callable[[Callable[..., Any]], None]:
     """
 
     def register(function: Callable[..., Any]) -> None:
-        @overload_method(types.BaseNamedTuple, "estimate", strict=False, jit_options=OPTIONS)
+        @overload_method(types.BaseNamedTuple, "estimate", strict=False, jit_options=OPTIONS)  # type: ignore[call-arg]
         def choose(source: Any, table: Any, address: Any, length: Any, out: Any) -> Any:
             return function if source.instance_class is kind else None
 
