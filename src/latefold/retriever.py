@@ -1,12 +1,12 @@
 """An index and the model that fills it: text or pages in, ranked hits out."""
 
 import functools
+import itertools
 import logging
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from itertools import chain
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,17 +14,19 @@ import numpy as np
 from . import models
 from .core.arguments import check_count
 from .core.documents import Document, Hit, Match, Metadata
+from .core.reiterable import reiterable
 from .core.text import check_text
 from .core.tokens import zip_columns
-from .index import Index
+from .index import Index, Where
 from .ingest import intake, pooling
 from .ingest.file_keys import with_user_keys
 from .ingest.previews import Preview
 from .models import vocabulary
 from .models.binding import Binding
-from .readers import images, locate
+from .readers import Record, images, locate
+from .scoring import maxsim
 
-_FUSED = 100  # a hybrid search ranks at least this many documents by MaxSim
+_FUSED = 100  # hits read at a time, to find those that hold an unreadable query's words
 _SHORTEST_PASSAGE = 16  # tokens, of which the model's own take about three
 
 
@@ -110,7 +112,9 @@ class Retriever:
         if self._pool not in (None, 1):
             raise ValueError(f"pool is for pages, and {model.name!r} reads text: leave it out")
         unreadable: list[str] = []
-        with closing(intake.encode_texts(model, chain([first], rows), progress, unreadable)) as documents:
+        with closing(
+            intake.encode_texts(model, itertools.chain([first], rows), progress, unreadable)
+        ) as documents:
             count = self._binding.put(documents, self._binding.bind(model))
         if unreadable:
             others = f" (and {len(unreadable) - 1:,} more)" if len(unreadable) > 1 else ""
@@ -148,7 +152,9 @@ class Retriever:
         factor = bound.get("pool", 1)
         if self._pool not in (None, factor):
             raise ValueError(f"this index was built with pool {factor}, not {self._pool}; leave pool out")
-        return self._binding.put(intake.encode_pages(model, chain([first], rows), factor, progress), bound)
+        return self._binding.put(
+            intake.encode_pages(model, itertools.chain([first], rows), factor, progress), bound
+        )
 
     def add_file(self, path: str | os.PathLike[str]) -> int:
         """`add_pages` for a PDF or a picture, under the command line's ids. Pages that it has lost go."""
@@ -162,13 +168,13 @@ class Retriever:
     def search(self, query: str, k: int = 10, *, hybrid: bool = False, **options: Any) -> list[Hit]:
         """The `k` best documents, each by its best passage. The options are `Index.search`'s.
 
-        `hybrid` also ranks by the query's words (BM25). A score then comes from the two ranks, not MaxSim.
+        `hybrid` also counts the query's words (BM25), so a score is then not MaxSim alone.
         """
         check_text(query, "the query")
 
-        def search(model: models.LoadedModel, depth: int) -> list[list[Hit]]:
+        def search(model: models.LoadedModel, _: list[str], k: int, **options: Any) -> list[list[Hit]]:
             words: dict[str, Any] = {"text": query} if hybrid else {}
-            return [self.index.search(self._encoded(model, query), depth, **options | words)]
+            return [self.index.search(self._encoded(model, query), k, **options | words)]
 
         return self._search([query], k, hybrid, options, search)[0]
 
@@ -188,9 +194,9 @@ class Retriever:
         for position, text in enumerate(texts):
             check_text(text, f"query {position}")
 
-        def search(model: models.LoadedModel, depth: int) -> list[list[Hit]]:
+        def search(model: models.LoadedModel, texts: list[str], k: int, **options: Any) -> list[list[Hit]]:
             words: dict[str, Any] = {"texts": texts} if hybrid else {}
-            return self.index.search_many(model.queries(texts), depth, **options | words)
+            return self.index.search_many(model.queries(texts), k, **options | words)
 
         return self._search(texts, k, hybrid, options, search)
 
@@ -200,28 +206,57 @@ class Retriever:
         k: int,
         hybrid: bool,
         options: dict[str, Any],
-        search: Callable[[models.LoadedModel, int], list[list[Hit]]],
+        search: Callable[..., list[list[Hit]]],
     ) -> list[list[Hit]]:
         """Run `search` with the index's model, and again if an index of another model came in meanwhile."""
         k = check_count("k", k)
         if isinstance(options.get("subset"), Iterator):
             options["subset"] = list(options["subset"])
+        options["where"] = reiterable(options.get("where"))
         while True:
             model = self.load_model()
-            unreadable = [query for query in queries if not model.can_read(query)]
+            unreadable = dict.fromkeys(query for query in queries if not model.can_read(query))
             if unreadable and not hybrid:
-                raise _unreadable(unreadable[0], model)
+                raise _unreadable(next(iter(unreadable)), model)
+            readable = [query for query in queries if query not in unreadable]
             try:
-                results = search(model, k + max(k, _FUSED) if unreadable else k)
+                found = iter(search(model, readable, k, **options) if readable or not queries else [])
+                results = [
+                    _with_words(query, k, options, model, search) if query in unreadable else next(found)
+                    for query in queries
+                ]
             except ValueError:  # such as a query of the old model's width
                 if self.load_model() is model:
                     raise
                 continue
             if self.load_model() is model:
-                return [
-                    (_with_words(query, hits, model) if query in unreadable else hits)[:k]
-                    for query, hits in zip(queries, results, strict=True)
-                ]
+                return results
+
+    def rerank(self, query: str, texts: Iterable[str], k: int | None = None) -> list[tuple[int, float]]:
+        """The best `k` of these texts (all by default), as (position in `texts`, MaxSim), best first.
+
+        A long text scores by its best passage. Only the model is used: nothing is stored.
+        """
+        check_text(query, "the query")
+        k = None if k is None else check_count("k", k)
+        if isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
+            raise ValueError(f"texts is {texts!r:.60}, but must be a list of strings")
+        texts = list(texts)
+        for position, text in enumerate(texts):
+            check_text(text, f"text {position}")
+        if not texts:
+            return []
+        model = models.for_text(self.load_model())
+        if not model.can_read(query):
+            raise _unreadable(query, model)
+        vectors = self._encoded(model, query)
+        records = (Record(str(position), text, {}) for position, text in enumerate(texts))
+        with closing(intake.encode_texts(model, records, None, [])) as documents:
+            scores = [
+                float(maxsim(vectors, [passage.vectors for passage in document.passages]).max())
+                for document in documents
+            ]
+        return sorted(enumerate(scores), key=lambda scored: -scored[1])[:k]
 
     def explain(self, query: str, hits: Iterable[Hit]) -> list[list[Alignment]]:
         """Why each hit scored as it did: one `Alignment` for each query token, with shares that sum to 1."""
@@ -272,7 +307,18 @@ class Retriever:
         """The document with this id, or None."""
         return self.index.get(id)
 
-    def delete(self, ids: Iterable[str] | None = None, *, where: dict[str, Any] | None = None) -> int:
+    def update(
+        self,
+        ids: Iterable[str] | None = None,
+        *,
+        where: Where = None,
+        set: Metadata | None = None,
+        unset: Iterable[str] | None = None,
+    ) -> int:
+        """Set and remove metadata keys, as `Index.update` does. The model is not loaded."""
+        return self.index.update(ids, where=where, set=set, unset=unset)
+
+    def delete(self, ids: Iterable[str] | None = None, *, where: Where = None) -> int:
         """Remove documents, with all their passages, and return how many there were."""
         return self.index.delete(ids, where=where)
 
@@ -296,12 +342,26 @@ def _span(spans: models.Spans, token: int) -> models.Span | None:
     return spans[token] if token < len(spans) else None
 
 
-def _with_words(query: str, hits: list[Hit], model: models.LoadedModel) -> list[Hit]:
+def _with_words(
+    query: str,
+    k: int,
+    options: dict[str, Any],
+    model: models.LoadedModel,
+    search: Callable[..., list[list[Hit]]],
+) -> list[Hit]:
     """The hits that hold one of the query's words. The others owe their rank to vectors that mean nothing."""
     words = re.findall(r"\w+", query.casefold())
-    if found := [hit for hit in hits if any(word in (hit.text or "").casefold() for word in words)]:
-        return found
-    raise _unreadable(query, model)
+    offset, size = check_count("offset", options.get("offset", 0), least=0), k + max(k, _FUSED)
+    found: list[Hit] = []
+    for start in itertools.count(0, size):
+        [hits] = search(model, [query], size, **options | {"offset": start})
+        holding = [hit for hit in hits if any(word in (hit.text or "").casefold() for word in words)]
+        found += holding
+        if len(found) >= offset + k or len(hits) < size or not holding:
+            break
+    if not found and options.get("min_score") is None:
+        raise _unreadable(query, model)
+    return found[offset : offset + k]
 
 
 def _unreadable(query: str, model: models.LoadedModel) -> ValueError:
