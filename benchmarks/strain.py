@@ -28,6 +28,15 @@ def once(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
+def milliseconds(work: Callable[[], object]) -> str:
+    return f"{once(work) * 1e3:.1f} ms"
+
+
+def get_afresh(folder: str) -> None:
+    with Index(folder) as index:
+        index.get("0")
+
+
 def search(index: Index, **options: object) -> str:
     return f"{seconds(lambda: index.search(QUERY, candidates=100, **options), 0.3) * 1e3:.2f} ms"
 
@@ -52,10 +61,16 @@ def filtered(index: Index, size: int) -> Iterator[tuple[str, str]]:
     index.add(map(str, range(size)), islice(documents(), size), metadata=metadata)
     yield "A search", search(index)
     tenants = count()
-    yield "The first filter on a key", f"{once(lambda: index.search(QUERY, where={'tenant': 0})):.2f} s"
+    yield "The first filter on a key", milliseconds(lambda: index.search(QUERY, where={"tenant": 0}))
     fresh = seconds(lambda: index.search(QUERY, where={"tenant": next(tenants) % 1000}), 0.3)
     yield "A new filter that keeps 0.1%", f"{fresh * 1e3:.2f} ms"
     yield "A repeated filter that keeps 90%", search(index, where={"tenant": {"$gte": 100}})
+    yield "Opening, and one get", milliseconds(lambda: get_afresh(index.info()["location"]))
+    yield "A page of 1,000 ids", milliseconds(lambda: index.ids(after="5", limit=1000))
+    yield "One delete", milliseconds(lambda: index.delete(["1"]))
+    yield "One update", milliseconds(lambda: index.update(["2"], set={"group": "a"}))
+    many = once(lambda: index.update(map(str, range(100_000)), set={"group": "b"}))
+    yield "Updating 100,000", f"{many:.2f} s"
 
 
 def main() -> None:

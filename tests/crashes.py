@@ -33,14 +33,17 @@ def tokens(id, version):
 
 
 def script():
-    """Steps that add, replace, delete, merge, compact and retrain, and the contents after each."""
+    """Steps that add, replace, update, delete, merge, compact and retrain, and the contents after each."""
     rng, steps, states = np.random.default_rng(0), [], [{}]
     for version in range(14):
         ids = list(map(str, rng.choice(150, 40 if version % 3 else 9, replace=False)))
         method = "optimize" if version == 10 else "delete" if version % 4 == 3 else "add"
         steps.append((method, ids, version))
         after = {id: held for id, held in states[-1].items() if method != "delete" or id not in ids}
-        states.append(after | dict.fromkeys(ids if method == "add" else [], version))
+        states.append(after | dict.fromkeys(ids if method == "add" else [], (version, None)))
+        if version % 4 == 1:
+            steps.append(("update", ids[::2], version))
+            states.append(states[-1] | dict.fromkeys(ids[::2], (version, "updated")))
     return steps, states
 
 
@@ -51,6 +54,8 @@ VECTORS = {(id, version): tokens(id, version) for _, ids, version in STEPS for i
 def perform(index, method, ids, version):
     if method == "add":
         index.add(ids, [VECTORS[id, version] for id in ids], metadata=[{"version": version}] * len(ids))
+    elif method == "update":
+        index.update(ids, set={"note": "updated"})
     elif method == "delete":
         index.delete(ids)
     else:
@@ -63,7 +68,7 @@ def contents(index):
     for id, document in found.items():
         assert abs(document.vectors - VECTORS[id, document.metadata["version"]]).max() < 0.1
     assert {hit.id for hit in index.search(np.ones((2, DIM)), 200)} == set(found)
-    return {id: document.metadata["version"] for id, document in found.items()}
+    return {id: (each.metadata["version"], each.metadata.get("note")) for id, each in found.items()}
 
 
 def at_line(number, act):

@@ -99,7 +99,13 @@ def improved_encoding(config, vectors, query=False):
     return np.concatenate(blocks)
 
 
-_ORDERS = {"$lt": operator.lt, "$lte": operator.le, "$gt": operator.gt, "$gte": operator.ge}
+_ORDERS = {
+    "$lt": operator.lt,
+    "$lte": operator.le,
+    "$gt": operator.gt,
+    "$gte": operator.ge,
+    "$prefix": str.startswith,
+}
 
 
 def matches(where, metadata):
@@ -108,9 +114,31 @@ def matches(where, metadata):
             return (all if key == "$and" else any)(matches(part, metadata) for part in value)
         if key == "$not":
             return not matches(value, metadata)
-        return _passes(value if isinstance(value, dict) else {"$eq": value}, metadata.get(key))
+        return _passes(value if isinstance(value, dict) else {"$eq": value}, _lookup(metadata, key))
 
     return all(holds(key, value) for key, value in where.items())
+
+
+_ABSENT = object()
+
+
+def _lookup(metadata, key):
+    """Every value that a key leads to, as it is spelt or else as a path."""
+
+    def walk(value, steps):
+        if not steps:
+            return [value]
+        if isinstance(value, dict):
+            return walk(value.get(steps[0], _ABSENT), steps[1:])
+        if not isinstance(value, list):
+            return [_ABSENT]
+        objects = [item for item in value if isinstance(item, dict)]
+        if not steps[0].isdigit():
+            return [found for item in objects for found in walk(item, steps)]
+        chosen = value[int(steps[0]) :][:1] + [item[steps[0]] for item in objects if steps[0] in item]
+        return [found for item in chosen for found in walk(item, steps[1:])]
+
+    return [metadata[key]] if key in metadata else walk(metadata, key.split(".")) or [_ABSENT]
 
 
 def _passes(tests, stored):
@@ -118,12 +146,17 @@ def _passes(tests, stored):
         return float if type(value) is int else type(value)
 
     def some(compare, operand):
-        items = stored if isinstance(stored, list) else [stored]
+        values = [None if value is _ABSENT else value for value in stored]
+        items = [item for value in values for item in (value if isinstance(value, list) else [value])]
         return any(kind(item) is kind(operand) and compare(item, operand) for item in items)
 
     def passes(name, operand):
         if name == "$not":
             return not _passes(operand, stored)
+        if name == "$exists":
+            return any(value is not _ABSENT for value in stored) == operand
+        if name == "$all":
+            return all(some(operator.eq, each) for each in operand)
         if name in _ORDERS:
             return some(_ORDERS[name], operand)
         listed = operand if name in ("$in", "$nin") else [operand]

@@ -8,6 +8,7 @@ import zlib
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ import pytest
 from latefold import DamagedIndexError, Document, Encoder, Index, Passage
 from latefold.cli import main
 from latefold.codecs.token_codec import TokenCodec
-from latefold.stores.local import array_file
+from latefold.stores.local import array_file, segment
 from latefold.stores.remote import rows
 from latefold.stores.remote.state import SharedState
 
@@ -41,9 +42,11 @@ KINDS = {
 @pytest.fixture(scope="module", params=KINDS)
 def original(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("sound")
-    with Index(folder, **KINDS[request.param]) as index:
+    indexed = patch.object(segment, "INDEXED_ROWS", 1 if request.param == "8" else 1024)
+    with indexed, Index(folder, **KINDS[request.param]) as index:
         index.put(documents(range(60)))
         index.delete(["7"])
+        index.update(["11"], set={"n": 111})
         assert len(index.store.snapshot.trained.partitions) == 2
     return folder
 
@@ -61,6 +64,7 @@ USES = [
     lambda index: list(index.get_many(index.ids())),
     lambda index: index.info(),
     lambda index: index.put(documents([4, 5, 100])),
+    lambda index: index.update(index.ids(after="3", limit=2), where={"n": {"$ne": None}}, set={"m": 1}),
     lambda index: index.delete(where={"n": 9}),
     lambda index: index.optimize(),
 ]
@@ -284,6 +288,12 @@ def test_a_database_row_that_is_damaged_is_refused():
         ("UPDATE manifest SET json = CAST(replace(json, '16', '64') AS BLOB)", "latefold.db is damaged"),
         ("DROP TABLE manifest", "latefold.db is damaged"),
         ("UPDATE deleted SET row = 0.5", "latefold.db is damaged"),
+        ("DELETE FROM updated", "latefold.db is damaged"),
+        ("DROP TABLE updated", "latefold.db is damaged"),
+        ("UPDATE updated SET row = row + 2", "latefold.db is damaged"),
+        ("UPDATE updated SET row = 1000000", "latefold.db is damaged"),
+        ("UPDATE updated SET metadata = CAST('{}' AS BLOB)", "latefold.db is damaged"),
+        ("UPDATE updated SET metadata = 1", "latefold.db is damaged"),
     ],
 )
 def test_a_changed_catalog_is_refused(folder, statement, message):

@@ -172,13 +172,23 @@ def test_a_backup_holds_nothing_of_a_deleted_or_replaced_document(tmp_path, toke
         return Document(id, passages, {"note": f"{word}3"})
 
     with Index(tmp_path / "index", token_bits=token_bits) as index:
-        index.put([*(document(id, "kept") for id in IDS), document("gone4", "gone"), document("old", "gone")])
+        changed = Document("changed", document("", "kept").passages, {"note": "gone5"})
+        index.put(
+            [
+                changed,
+                *(document(id, "kept") for id in IDS),
+                document("gone4", "gone"),
+                document("old", "gone"),
+            ]
+        )
         found = map(index.store.snapshot.find, ["gone4", "old"])
         secrets = [
             b"gone",
             *(record.tobytes() for segment, rows in found for record in segment.records(rows)),
         ]
         index.delete(["gone4"])
+        for note in ("gone6", "new"):
+            index.update(["changed"], set={"note": note})
         index.put([document("old", "new")])
         index.backup(tmp_path / "copy")
         with Index(tmp_path / "copy") as copy:

@@ -3,13 +3,20 @@
 Never regenerate one. For a new format, add it with `python tests/test_formats.py`.
 """
 
+import multiprocessing
+import os
 import shutil
+import signal
+import sys
 from pathlib import Path
+from unittest.mock import patch
 
+import crashes
 import numpy as np
 import pytest
 
 from latefold import Document, Encoder, Index, Passage
+from latefold.stores.local import segment
 from latefold.stores.local.catalog import FORMAT
 
 FORMATS = Path(__file__).with_name("formats")
@@ -44,8 +51,11 @@ def write(folder, kind):
         index.put(map(document, range(42, 46)))
         index.delete(["é0"])
         index.bind_model({"name": "none"})
+        index.update(["é7"], set={"number": -1})
         if not url:
             index.backup(folder)
+    with Index(url or folder) as index:  # a backup has no overlay
+        index.update(where={"number": -1}, set={"number": 7})
 
 
 @pytest.mark.parametrize(
@@ -63,9 +73,19 @@ def test_a_released_format_opens_whole(stored, tmp_path):
             (hit,) = index.search(tokens(2 * number + 1), 1, candidates=20)
             assert (hit.id, hit.passage) == (expected.id, 1)
         assert sorted(index.ids(where={"number": {"$lt": 3}, "tags": "a"})) == ["é1", "é2"]
+        for test, count in (
+            ({"$exists": True}, 45),
+            ({"$all": ["a", None]}, 45),
+            ({"$prefix": "a"}, 45),
+            ({"$prefix": "ab"}, 0),
+        ):
+            assert len(index.ids(where={"tags": test})) == count
+            assert len(index.ids(where={"tags": {"$not": test}, "other": {"$exists": False}})) == 45 - count
+        assert index.ids(after="é4", limit=2) == ["é40", "é41"]
         if local:
             index.check()
             assert index.search(tokens(14), 1, text="word7", where={"number": {"$lt": 9}})[0].id == "é7"
+        assert index.update(["é3"], set={"tags": ["b"]}) == 1
         index.put([document(50)])
         if local:  # the first write brings every segment up to this format
             assert not any(live.segment.is_outdated for live in index.store.snapshot.segments)
@@ -73,8 +93,47 @@ def test_a_released_format_opens_whole(stored, tmp_path):
     with Index(folder if local else f"lancedb://{folder}", create=False) as index:
         assert index.info()["format"] == FORMAT and len(index) == 46
         assert index.search(tokens(15), 1, candidates=20)[0].id == "é7"
+        assert index.ids(where={"tags": "b"}) == ["é3"]
         index.optimize()
         assert index.search(tokens(100), 1)[0].id == "é50"
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_kill_cannot_spoil_the_migration_of_a_folder(tmp_path):
+    def migrate(folder, line):
+        with Index(folder, threads=1) as index:
+            lines = crashes.at_line(line, lambda: os.kill(os.getpid(), signal.SIGKILL))
+            index.update(["é3", "é45"], set={"new": True})
+            sys.settrace(None)
+        return next(lines)
+
+    def contents(index):
+        return [
+            (each.metadata.get("new"), each.text, each.vectors.tobytes())
+            for each in index.get_many(index.ids(after=""))
+        ]
+
+    def copy(name):
+        return shutil.copytree(FORMATS / "1" / "8-bit", tmp_path / str(name))
+
+    with Index(folder := copy("whole")) as index:
+        before, lines = contents(index), migrate(folder, -1)
+        after, stages = contents(index), set()
+    for line in range(0, lines, lines // 40):
+        writer = multiprocessing.get_context("fork").Process(
+            target=migrate, args=(folder := copy(line), line)
+        )
+        writer.start()
+        writer.join()
+        assert writer.exitcode in (0, -signal.SIGKILL)
+        with Index(folder, create=False, threads=1) as index:
+            index.check()
+            assert contents(index) in (before, after)
+            stages.add((contents(index) == after, index.store.snapshot.segments[0].segment.is_outdated))
+            index.update(["é3", "é45"], set={"new": True})
+            assert contents(index) == after and index.search(tokens(15), 1, candidates=20)[0].id == "é7"
+            assert {file.name for file in folder.glob("*.latefold")} == set(index.store.snapshot.files())
+    assert stages == {(False, True), (True, True), (True, False)}  # before, between and after its two commits
 
 
 def test_this_format_has_its_indexes():
@@ -82,5 +141,6 @@ def test_this_format_has_its_indexes():
 
 
 if __name__ == "__main__":
-    for kind in KINDS:
-        write(FORMATS / str(FORMAT) / kind, kind)
+    with patch.object(segment, "INDEXED_ROWS", 16):
+        for kind in KINDS:
+            write(FORMATS / str(FORMAT) / kind, kind)

@@ -2,6 +2,7 @@
 
 import tempfile
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import oracle
@@ -62,6 +63,13 @@ class Machine(RuleBasedStateMachine):
             assert self.index.delete(ids, where=where) == len(gone)
             self.expected = {id: held for id, held in self.expected.items() if id not in gone}
 
+    @rule(ids=IDS | st.none(), where=FILTERS | st.none(), number=st.integers(0, 3))
+    def update(self, ids, where, number):
+        if ids is not None or where:
+            chosen = self.matching(where).intersection(self.expected if ids is None else ids)
+            assert self.index.update(ids, where=where, set={"n": number}, unset=["tags"]) == len(chosen)
+            self.expected |= {id: replace(self.expected[id], metadata={"n": number}) for id in chosen}
+
     @rule()
     def optimize(self):
         self.index.optimize()
@@ -89,6 +97,7 @@ class Machine(RuleBasedStateMachine):
     @invariant()
     def holds_what_was_written(self):
         assert sorted(self.index.ids()) == sorted(self.onlooker.ids()) == sorted(self.expected)
+        assert self.onlooker.ids(after="2", limit=9) == sorted(id for id in self.expected if id > "2")[:9]
         for id, document in list(self.expected.items())[::7]:
             stored = self.onlooker.get(id)
             assert (stored.metadata, stored.text) == (document.metadata, document.text)
@@ -98,7 +107,25 @@ class Machine(RuleBasedStateMachine):
 TestMachine = Machine.TestCase
 TestMachine.settings = settings(QUICK, max_examples=25, stateful_step_count=25)
 
-KEYS = st.sampled_from(["n", "$eq", "$ne", "$in", "$nin", "$lt", "$gte", "$and", "$or", "$not", "$x", 3])
+KEYS = st.sampled_from(
+    [
+        "n",
+        "$eq",
+        "$ne",
+        "$in",
+        "$nin",
+        "$lt",
+        "$gte",
+        "$and",
+        "$or",
+        "$not",
+        "$all",
+        "$exists",
+        "$prefix",
+        "$x",
+        3,
+    ]
+)
 LEAVES = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=2) | st.binary(max_size=1)
 
 

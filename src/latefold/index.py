@@ -1,7 +1,8 @@
 """The vector API. It validates each input once, and hands it to a store."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import deepcopy
 from numbers import Real
 from typing import Any, Self
@@ -12,8 +13,10 @@ from .core import filters
 from .core.arguments import check_count, check_recall
 from .core.batches import Batch, batched, batches, check_id, id_list
 from .core.documents import Document, Hit, Match, Metadata, Passage
+from .core.ids import IdSet
 from .core.metadata import plain
 from .core.tokens import TokenSets, token_sets, zip_columns
+from .core.updates import Update
 from .encoder import Encoder
 from .gpu import device_validator, open_device
 from .kernels.isa import ISA
@@ -106,13 +109,22 @@ class Index:
 
     def delete(self, ids: Iterable[str] | None = None, *, where: Where = None) -> int:
         """Delete the documents that are among `ids` and match `where`, and say how many there were."""
-        test = _filter(where)
-        if ids is None and (test is None or filters.constant(test)):
-            raise ValueError(
-                "nothing says what to delete: give ids, or a filter that tests something. "
-                "An empty $and, $nin or dictionary matches every document"
-            )
-        return self.store.delete(None if ids is None else set(id_list(ids, "ids")), test)
+        return self.store.delete(*_chosen("delete", ids, where))
+
+    def update(
+        self,
+        ids: Iterable[str] | None = None,
+        *,
+        where: Where = None,
+        set: Mapping[str, Any] | None = None,
+        unset: Iterable[str] | None = None,
+    ) -> int:
+        """Change the metadata of the documents that are among `ids` and match `where`, and count them.
+
+        `set` gives keys their values, and `unset` removes keys. A dotted key means what it does in a filter.
+        Other keys, tokens and text stay as they are.
+        """
+        return self.store.update(*_chosen("update", ids, where), Update(set, unset))
 
     def get(self, id: str, *, vectors: bool = True) -> Document | None:
         """The document, or None. Its tokens are as they were stored, or None without `vectors`."""
@@ -123,8 +135,14 @@ class Index:
         groups = batched(id_list(ids, "ids"), 8 if vectors else LOOKUP)  # a long document's tokens are large
         return (document for group in groups for document in self.store.get(group, vectors))
 
-    def ids(self, *, where: Where = None) -> list[str]:
-        return self.store.ids(_filter(where))
+    def ids(self, *, where: Where = None, after: str | None = None, limit: int | None = None) -> list[str]:
+        """The ids of matching documents. With `after` or `limit`, one page of them, sorted by code point."""
+        if after is None and limit is None:
+            return self.store.ids(_filter(where))
+        if not isinstance(after, str | None):
+            raise ValueError(f"after is {after!r:.60}, but must be a string: give the last id of a page")
+        most = None if limit is None else min(check_count("limit", limit, least=0), sys.maxsize)
+        return self.store.ids_after(after or "", _filter(where), most)
 
     def search(
         self,
@@ -318,6 +336,16 @@ def _filter(where: Where) -> filters.Filter | None:
     return None if where is None else filters.parse(where)
 
 
+def _chosen(verb: str, ids: Iterable[str] | None, where: Where) -> tuple[IdSet | None, filters.Filter | None]:
+    test = _filter(where)
+    if ids is None and (test is None or filters.constant(test)):
+        raise ValueError(
+            f"nothing says what to {verb}: give ids, or a filter that tests something. "
+            "An empty $and, $all, $nin, $prefix or dictionary matches every document"
+        )
+    return None if ids is None else IdSet(id_list(ids, "ids")), test
+
+
 def _search(
     k: int, recall: float, where: Where, subset: Iterable[str] | None, candidates: int | None
 ) -> Search:
@@ -325,6 +353,6 @@ def _search(
         check_count("k", k),
         check_recall(recall),
         _filter(where),
-        None if subset is None else set(id_list(subset, "subset")),
+        None if subset is None else IdSet(id_list(subset, "subset")),
         None if candidates is None else check_count("candidates", candidates),
     )

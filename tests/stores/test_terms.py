@@ -21,9 +21,11 @@ LONG = st.one_of(st.integers(2**53 - 2, 2**53 + 3), st.text("ab", max_size=3).ma
 def cases(ordered):
     scalar = st.one_of(ordered, st.none(), st.booleans())
     test = st.one_of(
+        st.fixed_dictionaries({"$exists": st.booleans()}),
+        st.fixed_dictionaries({"$prefix": ordered.filter(lambda value: isinstance(value, str))}),
         st.dictionaries(st.sampled_from(filters.COMPARISONS), ordered, min_size=1, max_size=1),
         st.dictionaries(
-            st.sampled_from(["$in", "$nin"]), st.lists(scalar, max_size=2), min_size=1, max_size=1
+            st.sampled_from(["$in", "$nin", "$all"]), st.lists(scalar, max_size=2), min_size=1, max_size=1
         ),
     )
     leaf = st.dictionaries(KEYS, test, min_size=1, max_size=1)
@@ -41,7 +43,7 @@ def passes(test, held):
 
 
 def matches(node, metadata):
-    return MetadataIndex(1, lambda: [metadata]).matches(node)[0]
+    return MetadataIndex.of(1, lambda: [metadata]).matches(node)[0]
 
 
 def verdicts(where, metadata):
@@ -74,15 +76,29 @@ NESTED = st.recursive(
 @settings(max_examples=300, derandomize=True, deadline=None)
 @given(
     st.dictionaries(st.sampled_from(["a", "a.a"]), NESTED, min_size=1),
-    st.sampled_from([None, 1, {"$ne": 1}, {"$ne": None}, {"$gt": 1}, {"$not": {"$lte": "x"}}]),
+    st.sampled_from(
+        [
+            None,
+            1,
+            {"$ne": 1},
+            {"$ne": None},
+            {"$gt": 1},
+            {"$not": {"$lte": "x"}},
+            {"$exists": True},
+            {"$exists": False},
+            {"$prefix": "x"},
+            {"$all": [1, 2]},
+        ]
+    ),
 )
 def test_a_path_never_loses_a_match_with_its_terms_or_without(metadata, test):
     new = set(terms.metadata_terms(metadata))
-    with patch.object(terms, "_paths", lambda *_: ()):
+    with patch.object(terms, "paths", lambda *_: ()):
         old = set(terms.metadata_terms(metadata))
     for key in ("a.a", "a.a.a", "a.0", "a.0.a", "a.b"):
         node = filters.parse({key: test})
         expected, prefilter = matches(node, metadata), terms.prefilter(node, None)
+        assert expected == oracle.matches({key: test}, metadata)
         assert not expected or (passes(prefilter, old) and passes(prefilter, new))
-        if new != old and "0" not in key:
+        if new != old and "0" not in key and "$exists" not in str(test):
             assert passes(prefilter, new) == expected

@@ -1,7 +1,7 @@
 """The interface between `Index` and a store. Every argument has been validated already."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -15,6 +15,7 @@ from ..core.errors import DamagedIndexError as DamagedIndexError
 from ..core.errors import damage_in as damage_in
 from ..core.filters import Filter
 from ..core.tokens import MAX_WIDTH, TokenSets
+from ..core.updates import Update
 from ..encoder import Encoder
 from ..training.trained_state import Shape, TrainedState
 
@@ -55,7 +56,7 @@ class Search:
     k: int
     recall: float
     where: Filter | None
-    subset: set[str] | None
+    subset: Set[str] | None
     candidates: int | None
     texts: list[str] | None = None  # each query's words, for a hybrid search
 
@@ -83,7 +84,9 @@ class Store(Protocol):
 
     def put(self, batches: Iterable[Batch]) -> None: ...
 
-    def delete(self, ids: set[str] | None, where: Filter | None) -> int: ...
+    def delete(self, ids: Set[str] | None, where: Filter | None) -> int: ...
+
+    def update(self, ids: Set[str] | None, where: Filter | None, update: Update) -> int: ...
 
     def get(self, ids: Sequence[str], vectors: bool) -> list[Document | None]: ...
 
@@ -94,6 +97,9 @@ class Store(Protocol):
         """The score of every passage of each document, as a search gives it. Empty for a missing document."""
 
     def ids(self, where: Filter | None) -> list[str]: ...
+
+    def ids_after(self, id: str, where: Filter | None, limit: int | None) -> list[str]:
+        """The first `limit` matching ids that sort after this one, in order."""
 
     def count(self) -> int: ...
 

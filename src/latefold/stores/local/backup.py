@@ -20,7 +20,7 @@ def check(path: Path) -> None:
         folder.verify()
         seen: set[str] = set()
         for live in snapshot.segments if snapshot else ():
-            live.segment.check()
+            live.check()
             seen.update(map(live.segment.id, live.select(None)))
         if snapshot and len(seen) != sum(live.documents for live in snapshot.segments):
             raise damaged(path, "two of its documents have one id")
@@ -36,7 +36,7 @@ def backup(snapshot: Snapshot, target: Path) -> None:
     partial = target.with_name(f"{target.name}.partial-{uuid.uuid4().hex[:8]}")
     try:
         with closing(Folder(partial, create=True)) as folder, folder.writing():
-            folder.commit(empty := Snapshot(replace(snapshot.settings, trained_file=None)), {})
+            folder.commit(empty := Snapshot(replace(snapshot.settings, trained_file=None)), {}, {})
             with Transaction(folder, empty, None) as transaction:
                 transaction.settings, transaction.trained = snapshot.settings, snapshot.trained
                 for live in snapshot.segments:

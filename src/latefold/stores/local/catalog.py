@@ -1,9 +1,9 @@
-"""The catalog: a SQLite database that lists an index's files and its deleted rows."""
+"""The catalog: a SQLite database that lists an index's files, its deleted rows and its updated metadata."""
 
 import json
 import sqlite3
 import zlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +20,10 @@ _SCHEMA = (
     " (number INTEGER PRIMARY KEY AUTOINCREMENT, segment TEXT NOT NULL, row INTEGER NOT NULL)",
     "CREATE INDEX deleted_by_segment ON deleted (segment)",
 )
+_UPDATED = (  # format 1 lacks it
+    "CREATE TABLE IF NOT EXISTS updated (number INTEGER PRIMARY KEY AUTOINCREMENT,"
+    " segment TEXT NOT NULL, row INTEGER NOT NULL, metadata BLOB NOT NULL, UNIQUE (segment, row))"
+)
 
 
 class CommitPoint(NamedTuple):
@@ -27,8 +31,9 @@ class CommitPoint(NamedTuple):
 
     manifest: dict[str, Any]
     deletions: list[tuple[int, str, int]]  # each one's number, segment and row
+    updates: list[tuple[int, str, int, bytes]]  # the same, and the row's metadata
     whole: bool  # whether those are all of them, or only the ones since the previous commit point
-    last: int  # the latest deletion's number
+    last: tuple[int, int]  # the numbers of the latest deletion and the latest update
     opened: int  # which of the reader's connections read it
 
 
@@ -75,27 +80,38 @@ class Catalog:
         schema = "SELECT sql FROM sqlite_master WHERE tbl_name IN ('manifest', 'deleted')"
         if not since and {sql for (sql,) in db.execute(schema)} != set(_SCHEMA):
             raise ValueError("its tables are not an index's")
-        last = since.last if since else 0
-        deletions = db.execute("SELECT * FROM deleted WHERE number > ?", [last]).fetchall()
-        return CommitPoint(
-            manifest, deletions, not since, deletions[-1][0] if deletions else last, self.reader.opened
-        )
+        last = since.last if since else (0, 0)
+        deletions = db.execute("SELECT * FROM deleted WHERE number > ?", last[:1]).fetchall()
+        updates = []
+        if manifest.get("updated"):
+            updates = db.execute("SELECT * FROM updated WHERE number > ?", last[1:]).fetchall()
+        last = deletions[-1][0] if deletions else last[0], updates[-1][0] if updates else last[1]
+        return CommitPoint(manifest, deletions, updates, not since, last, self.reader.opened)
 
     def commit(
-        self, manifest: dict[str, Any], deleted: Iterable[tuple[str, int]], dropped: Iterable[str]
+        self,
+        manifest: dict[str, Any],
+        deleted: Iterable[tuple[str, int]],
+        updated: Iterable[tuple[str, int, str]],
+        dropped: Collection[str],
     ) -> None:
         def work(db: sqlite3.Connection) -> None:
             if not (found := _format(db)):
                 db.execute("PRAGMA journal_mode = WAL")
             db.execute("BEGIN IMMEDIATE")
-            for statement in () if found else _SCHEMA:
+            for statement in (_UPDATED,) if found else (*_SCHEMA, _UPDATED):
                 db.execute(statement)
             if found < FORMAT:
                 db.execute(f"PRAGMA user_version = {FORMAT}")
             text = json.dumps(manifest).encode()
             db.execute("REPLACE INTO manifest VALUES (1, ?, ?)", [text, zlib.crc32(text)])
             db.executemany("INSERT INTO deleted (segment, row) VALUES (?, ?)", deleted)
-            db.executemany("DELETE FROM deleted WHERE segment = ?", [[name] for name in dropped])
+            db.executemany(
+                "REPLACE INTO updated (segment, row, metadata) VALUES (?, ?, ?)",
+                ((name, row, metadata.encode(errors="surrogatepass")) for name, row, metadata in updated),
+            )
+            for table in ("deleted", "updated"):
+                db.executemany(f"DELETE FROM {table} WHERE segment = ?", [[name] for name in dropped])
             db.execute("COMMIT")
 
         self._writer.use(work)

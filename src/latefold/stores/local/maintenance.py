@@ -10,6 +10,7 @@ from .snapshot import LiveSegment, Snapshot
 from .transaction import SEGMENT_BYTES, Transaction
 
 _MERGE_FACTOR = 4  # segments of about one size that are merged into one
+_SMALL_OVERLAY = 1 << 20  # up to this cost, one is kept however small its segment is
 
 
 def is_due(snapshot: Snapshot) -> bool:
@@ -30,12 +31,21 @@ def compact(transaction: Transaction, *, everything: bool = False) -> None:
         transaction.rewrite(live)
 
 
+def _is_stale(live: LiveSegment) -> bool:
+    """Whether it is a third deleted, of format 1, or cheaper to rewrite than to keep with its updates."""
+    return (
+        3 * live.rows <= 2 * len(live.segment)
+        or live.segment.is_outdated
+        or live.overlay.cost > max(_SMALL_OVERLAY, len(live.segment.data))
+    )
+
+
 def _mergeable(segments: list[LiveSegment]) -> list[LiveSegment]:
-    """Segments that are a third deleted or of format 1, and those of any size class that has filled up.
+    """Segments that are stale, and those of any size class that has filled up.
 
     A row is thus rewritten about once for each fourfold growth of the index.
     """
-    chosen = [live for live in segments if 3 * live.rows <= 2 * len(live.segment) or live.segment.is_outdated]
+    chosen = list(filter(_is_stale, segments))
     classes = defaultdict(list)
     for live in segments:
         if live not in chosen and live.bytes < SEGMENT_BYTES // 2:
@@ -63,7 +73,7 @@ def _review(transaction: Transaction, rows: int, retrain: bool) -> bool:
         stale, transaction.segments = transaction.segments, []
         for live in stale:
             for run in live.batches(transaction.trained.tokens.dim):
-                old = live.segment.take(run)
+                old = live.take(run)
                 transaction.fold(
                     old.fields, transaction.trained.tokens.decode(old.records, old.lengths), old.records
                 )

@@ -28,7 +28,8 @@ def describe(snapshot: Snapshot, replaced: Iterable[str]) -> dict[str, Any]:
     segments = [[live.segment.name, live.partition, live.checksum] for live in snapshot.segments]
     settings = asdict(snapshot.settings)
     settings[_TRAINED_FILE] = settings.pop("trained_file")
-    return {"settings": settings, "segments": segments, "replaced": sorted(replaced)}
+    updated = {live.segment.name: live.overlay.checksum for live in snapshot.segments if live.overlay}
+    return {"settings": settings, "segments": segments, "updated": updated, "replaced": sorted(replaced)}
 
 
 def replaced(point: CommitPoint) -> set[str]:
@@ -58,11 +59,17 @@ class Loader:
             deleted = defaultdict(list)
             for _, name, row in point.deletions:
                 deleted[name].append(row)
+            updated: dict[str, dict[int, str]] = defaultdict(dict)
+            for _, name, row, text in point.updates:
+                updated[name][row] = text.decode(errors="surrogatepass")
             known = {live.segment: live for live in previous.segments} if previous and not point.whole else {}
             segments = []
             for name, partition, checksum in point.manifest["segments"]:
                 segment = self._segment(name, trained, partition)
                 live = known.get(segment) or LiveSegment.whole(segment, partition)
+                live = _updated(live, updated[name]) if name in updated else live
+                if live.overlay.checksum != point.manifest.get("updated", {}).get(name, 0):
+                    raise ValueError(f"its updates of {name} do not match their checksum")
                 segments.append(_without(live, deleted[name]) if name in deleted else live)
                 if segments[-1].checksum != checksum:
                     raise ValueError(f"its list of the rows deleted from {name} does not match its checksum")
@@ -123,6 +130,12 @@ def _settings(fields: dict[str, Any]) -> IndexSettings:
     if found.encoding not in KINDS or (found.trained_file is not None and found.dim is None):
         raise ValueError("its encoding is unknown, or its width is missing")
     return found
+
+
+def _updated(live: LiveSegment, texts: dict[int, str]) -> LiveSegment:
+    if min(texts) < 0 or live.segment.passages[list(texts)].any():
+        raise ValueError("an updated row begins no document")
+    return live.updated(texts)
 
 
 def _without(live: LiveSegment, rows: list[int]) -> LiveSegment:

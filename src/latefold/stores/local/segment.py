@@ -3,22 +3,25 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
 from ...core.batches import BATCH_BYTES, StoredFields, check_id, metadata_json, split_headings
 from ...core.caching import cached_property
 from ...core.documents import Hit, Metadata, Passage
-from ...core.errors import SYMPTOMS, damage_in, damaged, read_json
+from ...core.errors import damage_in, damaged
 from ...core.metadata_index import MetadataIndex
 from ...core.tokens import MAX_TOKENS
 from ...training.strata import CLASSES, PARTITION_SHIFT, Profile
 from ...training.trained_state import TrainedState
 from . import array_file
-from .array_file import check_offsets, expect
+from .array_file import expect
+from .id_index import IdIndex
 from .keywords import Keywords
+from .stored_metadata import StoredMetadata
+from .strings import Strings, blob_arrays, string_arrays
 
+INDEXED_ROWS = 1024  # a segment with fewer stores no index of ids or metadata: making one is as quick
 _CHECKED_ROWS = 4096  # at a time, which bounds the memory that `check` takes
 
 
@@ -32,43 +35,6 @@ class Rows:
     codes: np.ndarray  # (columns, rows)
     factors: np.ndarray
     profile: Profile
-
-
-class _Strings:
-    def __init__(self, file: str, arrays: dict[str, np.ndarray], name: str, count: int) -> None:
-        offsets = expect(arrays, f"{name}_offsets", np.int64, count + 1)
-        check_offsets(f"{name}_offsets", offsets, len(arrays[name]))
-        self._file, self.offsets = file, offsets.data
-        self.data = expect(arrays, name, np.uint8, len(arrays[name])).data
-
-    def __getitem__(self, row: int) -> str:
-        try:
-            return str(self.data[self.offsets[row] : self.offsets[row + 1]], "utf-8", "surrogatepass")
-        except UnicodeError as error:
-            raise damaged(self._file, error) from error
-
-    def all(self) -> list[str]:
-        data = bytes(self.data)
-        with damage_in(self._file):
-            return [data[start:stop].decode(errors="surrogatepass") for start, stop in pairwise(self.offsets)]
-
-    @staticmethod
-    def arrays(name: str, strings: Iterable[str]) -> dict[str, np.ndarray]:
-        return _blobs(name, [string.encode(errors="surrogatepass") for string in strings])
-
-    def blob(self, row: int) -> bytes:
-        return bytes(self.data[self.offsets[row] : self.offsets[row + 1]])
-
-
-def _blobs(name: str, blobs: list[bytes]) -> dict[str, np.ndarray]:
-    offsets = np.cumsum([0, *map(len, blobs)], dtype=np.int64)
-    return {name: np.frombuffer(b"".join(blobs), np.uint8), f"{name}_offsets": offsets}
-
-
-def _metadata(text: str) -> Metadata:
-    if type(metadata := read_json(text)) is not dict:
-        raise ValueError("a row's metadata is not a dictionary")
-    return metadata
 
 
 class Segment:
@@ -109,12 +75,14 @@ class Segment:
         self._tokens, self._offsets = tokens, tokens.offsets(self.lengths)
         self._records = expect(arrays, "head", np.uint8, self._offsets[-1])
         self.addresses = self._records.ctypes.data + self._offsets[:-1]
-        self._ids, self._texts, self._metadata = (
-            _Strings(name, arrays, n, count) for n in ("ids", "texts", "metadata")
-        )
+        self._ids, self._texts = (Strings(name, arrays, column, count) for column in ("ids", "texts"))
+        self._metadata = StoredMetadata(name, arrays, count)
+        self.metadata_index = MetadataIndex(count, self._metadata.postings)
         kinds = {array.partition("_")[0] for array in arrays}
-        self._attachments = _Strings(name, arrays, "attachments", count) if "attachments" in kinds else None
-        self._headings = _Strings(name, arrays, "headings", count) if "headings" in kinds else None
+        if "id" in kinds:
+            self.id_index = IdIndex(self._ids, self.passages, arrays)
+        self._attachments = Strings(name, arrays, "attachments", count) if "attachments" in kinds else None
+        self._headings = Strings(name, arrays, "headings", count) if "headings" in kinds else None
         self._passages = self.passages.data
         self.keywords = Keywords(name, arrays, count) if kinds & {"words", "word"} else None
 
@@ -140,7 +108,9 @@ class Segment:
                 if (id := check_id(self._ids[row])) != self._ids[first] or self._texts[row][:1] not in '"':
                     raise ValueError(f"the id or the text of its row {row} is wrong")
                 self.headings(row)
-                metadata_json(id, _metadata(self._metadata[row]))
+                metadata_json(id, self._metadata[row])
+            self.id_index.check(self.passages)
+            self._metadata.check()
             if self.keywords:
                 self.keywords.check()
 
@@ -180,22 +150,9 @@ class Segment:
         return np.arange(len(self)) - self.passages
 
     @cached_property
-    def rows_by_id(self) -> dict[str, int]:
-        """Each document's first row. Its others come later, so reading backwards leaves that one."""
-        return dict(zip(self._ids.all()[::-1], range(len(self) - 1, -1, -1), strict=True))
-
-    @cached_property
-    def metadata_index(self) -> MetadataIndex:
-        name, metadata, count = self.name, self._metadata, len(self)
-
-        def load() -> list[Metadata]:  # with no reference to the segment, whose map a cycle would keep
-            with damage_in(name):
-                entries = read_json(f"[{','.join(metadata.all())}]")
-                if len(entries) != count or set(map(type, entries)) != {dict}:
-                    raise ValueError("its metadata is not a dictionary for each row")
-            return entries
-
-        return MetadataIndex(count, load)
+    def id_index(self) -> IdIndex:
+        """Made here for a segment that stores none."""
+        return IdIndex(self._ids, self.passages, IdIndex.arrays(self._ids, self.passages))
 
     def span(self, first: int) -> range:
         """The rows of the document that starts at `first`."""
@@ -221,11 +178,8 @@ class Segment:
         return Passage(vectors, self.text(row), self.attachment(row), self.headings(row))
 
     def metadata(self, row: int) -> Metadata:
-        text = self._metadata[row - self._passages[row]]
-        try:
-            return {} if text == "{}" else _metadata(text)
-        except SYMPTOMS as error:
-            raise damaged(self.name, error) from error
+        """As it was written. `LiveSegment` knows of updates."""
+        return self._metadata[row - self._passages[row]]
 
     def hit(self, row: int, score: float) -> Hit:
         if not math.isfinite(score):  # no valid tokens can overflow a score
@@ -243,7 +197,7 @@ class Segment:
             [self._ids[row] for row in listed],
             self.passages[rows].tolist(),
             [self.text(row) for row in listed],
-            [self._metadata[row] for row in listed],
+            [self._metadata.texts[row] for row in listed],
             [self.attachment(row) for row in listed],
             [self._headings[row] if self._headings else "" for row in listed],
         )
@@ -279,7 +233,8 @@ class SegmentWriter:
         lengths, factors, codes, strata, sketches = (
             np.concatenate(arrays, axis=-1) for arrays in zip(*self._arrays, strict=True)
         )
-        fields = self._fields
+        fields, passages = self._fields, np.array(self._fields.passages, np.int32)
+        indexed = len(passages) >= INDEXED_ROWS
         self._writer.finish(
             {
                 "codes": codes,
@@ -287,12 +242,14 @@ class SegmentWriter:
                 "lengths": lengths,
                 "strata": strata,
                 "sketches": sketches,
-                "passages": np.array(fields.passages, np.int32),
+                "passages": passages,
             }
-            | _Strings.arrays("ids", fields.ids)
-            | _Strings.arrays("texts", ("" if text is None else f'"{text}' for text in fields.texts))
-            | _Strings.arrays("metadata", fields.metadata)
-            | (_Strings.arrays("headings", fields.headings) if any(fields.headings) else {})
+            | string_arrays("ids", fields.ids)
+            | string_arrays("texts", ("" if text is None else f'"{text}' for text in fields.texts))
+            | string_arrays("metadata", fields.metadata)
+            | (string_arrays("headings", fields.headings) if any(fields.headings) else {})
+            | (IdIndex.arrays(fields.ids, passages) if indexed else {})
+            | (StoredMetadata.index_arrays(fields.metadata) if indexed else {})
             | Keywords.arrays(fields.texts)
-            | (_blobs("attachments", fields.attachments) if any(fields.attachments) else {})
+            | (blob_arrays("attachments", fields.attachments) if any(fields.attachments) else {})
         )

@@ -1,17 +1,24 @@
 """An index as of one commit. Nothing in it changes, so a search needs no lock."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from ...core.batches import BATCH_BYTES
+from ...core.batches import BATCH_BYTES, metadata_json
 from ...core.caching import cached_property
+from ...core.documents import Metadata
+from ...core.errors import damage_in
 from ...core.filters import Filter
+from ...core.ids import IdSet, id_hash
 from ...training.trained_state import TrainedState
-from .segment import Segment
+from .overlay import Overlay
+from .segment import Rows, Segment
+from .stored_metadata import read_metadata
+
+_LISTED_ROWS = 4096  # at a time
 
 
 @dataclass(frozen=True)
@@ -28,11 +35,12 @@ class IndexSettings:
 
 @dataclass(frozen=True, eq=False)
 class LiveSegment:
-    """A segment, the partition that it was encoded for, and which of its rows are not deleted."""
+    """A segment, the partition that it was encoded for, its rows that are not deleted, and its updates."""
 
     segment: Segment
     partition: int
     alive: np.ndarray
+    overlay: Overlay = field(default_factory=Overlay)
 
     @classmethod
     def whole(cls, segment: Segment, partition: int) -> "LiveSegment":
@@ -42,6 +50,29 @@ class LiveSegment:
         alive = self.alive.copy()
         alive[rows] = False
         return replace(self, alive=alive)
+
+    def updated(self, texts: Mapping[int, str]) -> "LiveSegment":
+        """With this JSON as the metadata of the documents that start at these rows."""
+        return replace(self, overlay=self.overlay.updated(texts))
+
+    def metadata(self, first: int) -> Metadata:
+        if (text := self.overlay.get(first)) is None:
+            return self.segment.metadata(first)
+        with damage_in(f"an update of {self.segment.name}"):
+            return read_metadata(text)
+
+    def check(self) -> None:
+        self.segment.check()
+        with damage_in(f"an update of {self.segment.name}"):
+            for row in (row for layer in self.overlay.layers for row in layer.texts):
+                metadata_json(self.segment.id(row), self.metadata(row))
+
+    def take(self, rows: np.ndarray) -> Rows:
+        taken = self.segment.take(rows)
+        if self.overlay:
+            stored = zip(rows.tolist(), taken.fields.metadata, strict=True)
+            taken.fields.metadata = [self.overlay.get(row) or text for row, text in stored]
+        return taken
 
     @cached_property
     def checksum(self) -> int:
@@ -72,24 +103,36 @@ class LiveSegment:
         batch = (filled // BATCH_BYTES)[np.arange(len(rows)) - self.segment.passages[rows]]
         yield from np.split(rows, np.flatnonzero(np.diff(batch)) + 1)
 
-    def find(self, ids: set[str]) -> list[int]:
+    def find(self, ids: Set[str]) -> list[int]:
         """The first rows of those of these documents that are alive here."""
-        known = self.segment.rows_by_id
-        rows = np.array([known[id] for id in known.keys() & ids], np.intp)
-        return rows[self.alive[rows]].tolist()
+        alive = self.alive.data
+        return [row for row in self.segment.id_index.find_all(IdSet.of(ids)) if alive[row]]
 
-    def mask(self, where: Filter | None, ids: set[str] | None = None) -> np.ndarray:
+    def ids_after(self, id: str, where: Filter | None) -> Iterator[str]:
+        """The ids of live, matching documents that sort after this one, in order."""
+        rows, mask = self.segment.id_index.after(id), self.mask(where)
+        for start in range(0, len(rows), _LISTED_ROWS):
+            some = rows[start : start + _LISTED_ROWS]
+            yield from map(self.segment.id, some[mask[some]].tolist())
+
+    def _matches(self, where: Filter) -> np.ndarray:
+        with damage_in(self.segment.name):
+            mask = self.segment.metadata_index.matches(where)
+            self.overlay.correct(mask, where)
+        return mask
+
+    def mask(self, where: Filter | None, ids: Set[str] | None = None) -> np.ndarray:
         """The rows of live documents that match the filter and are among the ids."""
         if where is None and ids is None:
             return self.alive
-        mask = self.alive if where is None else self.segment.metadata_index.matches(where) & self.alive
+        mask = self.alive if where is None else self._matches(where) & self.alive
         if ids is not None:
             named = np.zeros_like(mask)
             named[self.find(ids)] = True
             mask = mask & named
         return mask[self.segment.firsts]
 
-    def select(self, where: Filter | None, ids: set[str] | None = None) -> list[int]:
+    def select(self, where: Filter | None, ids: Set[str] | None = None) -> list[int]:
         """The first rows of those documents."""
         if where is None and ids is not None:
             return self.find(ids)
@@ -111,13 +154,23 @@ class Snapshot:
     def tokens(self) -> int:
         return sum(live.tokens for live in self.segments)
 
+    @cached_property
+    def has_updates(self) -> bool:
+        return any(live.overlay for live in self.segments)
+
+    def locate(self, id: str) -> tuple[LiveSegment, int] | None:
+        """A document's segment and first row."""
+        hashed = id_hash(id)
+        for live in self.segments:
+            first = live.segment.id_index.find(id, hashed)
+            if first is not None and live.alive[first]:
+                return live, first
+        return None
+
     def find(self, id: str) -> tuple[Segment, range] | None:
         """A document's segment and rows."""
-        for live in self.segments:
-            first = live.segment.rows_by_id.get(id)
-            if first is not None and live.alive[first]:
-                return live.segment, live.segment.span(first)
-        return None
+        found = self.locate(id)
+        return found and (found[0].segment, found[0].segment.span(found[1]))
 
     def decode(self, segment: Segment, rows: range) -> list[np.ndarray]:
         assert self.trained

@@ -16,6 +16,9 @@ from .catalog import NAME, Catalog, CommitPoint
 from .mapping import mapped
 from .snapshot import Snapshot
 
+Deleted = Mapping[str, list[int]]  # rows, by segment
+Updated = Mapping[str, Mapping[int, str]]  # each row's new metadata, by segment
+
 
 class SnapshotManager(Protocol):
     """Gives readers the latest snapshot, and one writer at a time the storage."""
@@ -37,7 +40,7 @@ class Storage(SnapshotManager, Protocol):
     def seal(self, file: BinaryIO) -> memoryview:
         """Make a created file durable, and map it."""
 
-    def commit(self, snapshot: Snapshot, deleted: Mapping[str, list[int]]) -> None: ...
+    def commit(self, snapshot: Snapshot, deleted: Deleted, updated: Updated) -> None: ...
 
 
 class Memory:
@@ -57,7 +60,7 @@ class Memory:
         assert isinstance(file, io.BytesIO)
         return memoryview(file.getvalue())
 
-    def commit(self, snapshot: Snapshot, deleted: Mapping[str, list[int]]) -> None:
+    def commit(self, snapshot: Snapshot, deleted: Deleted, updated: Updated) -> None:
         self._snapshot = snapshot
 
     def close(self) -> None:
@@ -92,7 +95,7 @@ class Folder:
         while (point := self._catalog.read(self._point)) is not self._point:
             try:
                 snapshot = point and self._loader.load(point, self._snapshot)
-                self._snapshot, self._point = snapshot, point and point._replace(deletions=[])
+                self._snapshot, self._point = snapshot, point and point._replace(deletions=[], updates=[])
                 break
             except FileNotFoundError as error:  # a later commit may have replaced it
                 if self._catalog.read(point) is point:
@@ -129,7 +132,7 @@ class Folder:
         os.fsync(file.fileno())
         return mapped(file)
 
-    def commit(self, snapshot: Snapshot, deleted: Mapping[str, list[int]]) -> None:
+    def commit(self, snapshot: Snapshot, deleted: Deleted, updated: Updated) -> None:
         previous, point = self.current(), self._point
         before, after = set(previous.files() if previous else ()), set(snapshot.files())
         if after - before:
@@ -142,6 +145,7 @@ class Folder:
         self._catalog.commit(
             manifest.describe(snapshot, replaced),
             ((name, row) for name, rows in deleted.items() if name in after for row in rows),
+            ((name, *each) for name, texts in updated.items() if name in after for each in texts.items()),
             before - after,
         )
         with suppress(OSError):  # it is committed, even if the folder has just been replaced

@@ -1,9 +1,10 @@
 """The local store. A write is one commit, and any maintenance that follows it is another."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager
-from itertools import repeat
+from heapq import merge
+from itertools import islice, repeat
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from ...core.batches import Batch
 from ...core.documents import Document, Hit, Passage
 from ...core.filters import Filter
 from ...core.tokens import TokenSets
+from ...core.updates import Update
 from ...encoder import Encoder
 from ...training.trained_state import Shape, TrainedState
 from .. import disk
@@ -60,7 +62,7 @@ class LocalStore:
         with self._manager.writing() as storage:
             if storage.current() is None:
                 storage.commit(
-                    Snapshot(IndexSettings(options.token_bits or 8, options.encoding or "rabitq")), {}
+                    Snapshot(IndexSettings(options.token_bits or 8, options.encoding or "rabitq")), {}, {}
                 )
         return self.snapshot
 
@@ -119,9 +121,13 @@ class LocalStore:
             for batch in batches:
                 transaction.add(batch)
 
-    def delete(self, ids: set[str] | None, where: Filter | None) -> int:
+    def delete(self, ids: Set[str] | None, where: Filter | None) -> int:
         with self._transaction() as transaction:
             return transaction.delete(ids, where)
+
+    def update(self, ids: Set[str] | None, where: Filter | None, update: Update) -> int:
+        with self._transaction() as transaction:
+            return transaction.update(ids, where, update)
 
     def optimize(self, shape: Shape | None) -> None:
         with self._transaction() as transaction:
@@ -134,11 +140,12 @@ class LocalStore:
         snapshot = self.snapshot
 
         def document(id: str) -> Document | None:
-            if (found := snapshot.find(id)) is None:
+            if (found := snapshot.locate(id)) is None:
                 return None
-            segment, rows = found
+            live, first = found
+            segment, rows = live.segment, live.segment.span(first)
             sets: Iterable[Any] = snapshot.decode(segment, rows) if vectors else repeat(None)
-            return Document(id, list(map(segment.passage, rows, sets)), segment.metadata(rows[0]))
+            return Document(id, list(map(segment.passage, rows, sets)), live.metadata(first))
 
         return list(map(document, ids))
 
@@ -166,12 +173,23 @@ class LocalStore:
     def ids(self, where: Filter | None) -> list[str]:
         return [live.segment.id(row) for live in self.snapshot.segments for row in live.select(where)]
 
+    def ids_after(self, id: str, where: Filter | None, limit: int | None) -> list[str]:
+        return list(islice(merge(*(live.ids_after(id, where) for live in self.snapshot.segments)), limit))
+
     def count(self) -> int:
         return sum(live.documents for live in self.snapshot.segments)
 
     def search(self, queries: TokenSets, search: Search) -> list[list[Hit]]:
         snapshot = self.snapshot
         check_width(queries, snapshot.settings.dim, "the query")
+        results = self._ranked(snapshot, queries, search)
+        # A segment makes hits with the metadata that it was written with.
+        for hit in (hit for hits in results for hit in hits) if snapshot.has_updates else ():
+            if (found := snapshot.locate(hit.id)) and found[0].overlay.get(found[1]):
+                hit.metadata = found[0].metadata(found[1])
+        return results
+
+    def _ranked(self, snapshot: Snapshot, queries: TokenSets, search: Search) -> list[list[Hit]]:
         if search.texts is None:
             return self._search(snapshot, queries, search, self._threads)
         return hybrid.search(

@@ -1,17 +1,21 @@
 """A change to an index, which nobody sees until it is committed."""
 
 from collections import defaultdict
+from collections.abc import Set
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from ...codecs.reuse import reuse_records
 from ...codecs.token_codec import TokenCodec
 from ...core.batches import Batch, StoredFields
 from ...core.errors import damage_in
 from ...core.filters import Filter
+from ...core.ids import IdSet
 from ...core.tokens import TokenSets
+from ...core.updates import Update
 from ...training.strata import PARTITION_SHIFT
 from ...training.trained_state import Shape, TrainedState, default_shape
 from ..protocol import check_width
@@ -34,6 +38,7 @@ class Transaction(ExitStack):
         )
         self._written: list[LiveSegment] = []
         self._deleted: dict[str, list[int]] = defaultdict(list)
+        self._updated: dict[str, dict[int, str]] = defaultdict(dict)
         self._open: dict[int, tuple[str, BinaryIO, SegmentWriter]] = {}
 
     def change(self, **settings: Any) -> None:
@@ -54,12 +59,18 @@ class Transaction(ExitStack):
     def add(self, batch: Batch) -> None:
         fields, sets = batch.fields, batch.sets
         check_width(sets, self.settings.dim, f"document {fields.ids[0]!r}")
-        self.delete(set(fields.ids), None)
+        replaced = self._remove(IdSet(fields.ids), None)
         if not (self.segments or self._written or self._open):
             self.retrain(sets, len(sets), sets.lengths.mean())
         assert self.trained
         self.trained = self.trained.grown(sets)
-        self.fold(fields, sets, self.trained.records(sets, self._threads))
+        held = (
+            each
+            for segment, rows in replaced
+            for each in zip(segment.records(rows), segment.lengths[rows].tolist(), strict=True)
+        )
+        records = self.trained.records(sets, self._threads)
+        self.fold(fields, sets, reuse_records(self.trained.tokens, sets, records, held))
         self.change(changes=self.settings.changes + len(sets))
 
     def fold(self, fields: StoredFields, sets: TokenSets, records: list[np.ndarray]) -> None:
@@ -89,15 +100,15 @@ class Transaction(ExitStack):
             self._seal(partition)
 
     def rewrite(self, live: LiveSegment) -> None:
-        """Write a segment's live rows again, as they are."""
+        """Write a segment's live rows again, with their latest metadata."""
         assert self.trained
         for rows in live.batches(self.trained.tokens.dim):
-            self.write(live.partition, live.segment.take(rows))
+            self.write(live.partition, live.take(rows))
 
     def copy(self, live: LiveSegment) -> None:
-        """Take a segment of another index, less every byte of its deleted rows."""
-        live.segment.check()
-        if live.rows < len(live.segment):
+        """Take a segment of another index, less every byte of its deleted rows and replaced metadata."""
+        live.check()
+        if live.rows < len(live.segment) or live.overlay:
             self.rewrite(live)
             self._seal_all()
         else:
@@ -123,17 +134,31 @@ class Transaction(ExitStack):
             segment = Segment(name, self._storage.seal(file), self.trained, partition)
         self._written.append(LiveSegment.whole(segment, partition))
 
-    def delete(self, ids: set[str] | None, where: Filter | None) -> int:
+    def delete(self, ids: Set[str] | None, where: Filter | None) -> int:
         """Delete matching documents that were committed before this transaction, and count them."""
-        count = 0
+        return sum(int((segment.passages[rows] == 0).sum()) for segment, rows in self._remove(ids, where))
+
+    def _remove(self, ids: Set[str] | None, where: Filter | None) -> list[tuple[Segment, list[int]]]:
+        removed = []
         for position, live in enumerate(self.segments):
             if firsts := live.select(where, ids):
                 rows = [row for first in firsts for row in live.segment.span(first)]
                 self.segments[position] = live.without(rows)
                 self._deleted[live.segment.name] += rows
                 self.change(changes=self.settings.changes + len(rows))
-                count += len(firsts)
+                removed.append((live.segment, rows))
         self.segments = [live for live in self.segments if live.rows]
+        return removed
+
+    def update(self, ids: Set[str] | None, where: Filter | None, update: Update) -> int:
+        """Change the metadata of matching documents that were committed before, and count them."""
+        count = 0
+        for position, live in enumerate(self.segments):
+            if firsts := live.select(where, ids):
+                texts = {row: update.apply(live.segment.id(row), live.metadata(row)) for row in firsts}
+                self.segments[position] = live.updated(texts)
+                self._updated[live.segment.name] |= texts
+                count += len(firsts)
         return count
 
     def commit(self) -> None:
@@ -147,4 +172,4 @@ class Transaction(ExitStack):
             self.change(trained_file=name)
         snapshot = Snapshot(self.settings, self.trained, (*self.segments, *self._written))
         if (snapshot.settings, snapshot.segments) != (self._base.settings, self._base.segments):
-            self._storage.commit(snapshot, self._deleted)
+            self._storage.commit(snapshot, self._deleted, self._updated)

@@ -3,13 +3,14 @@
 import io
 import time
 from bisect import bisect
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate, compress
 
 import numpy as np
 
+from ...codecs.reuse import reuse_records
 from ...core.batches import Batch, batched
 from ...core.documents import Document, Passage
 from ...core.filters import Filter
@@ -19,14 +20,24 @@ from ...core.tokens import TokenSets
 from ...kernels.jit import parallel_for
 from ...training.trained_state import TrainedState, folded
 from ..protocol import damage_in
-from .driver import MAX_TERMS, Boolean, Driver, Field, Found, HasAny, TermFilter
-from .rows import Label, document_rows, first_key, key_of, passage_of, read_content, read_records
+from .driver import MAX_TERMS, Boolean, Driver, Field, Found, HasAny, Row, TermFilter
+from .rows import (
+    Label,
+    document_rows,
+    first_key,
+    key_of,
+    passage_of,
+    read_content,
+    read_records,
+    row_terms,
+    with_stratum,
+)
 from .state import State
 from .terms import FIRST, id_term, prefilter
 
 _FIRST_PASSAGES = HasAny((FIRST,))
 _READ_ROWS = 1024  # in one request, on a database that can read them as of one commit
-_WRITE_ROWS = 512  # bounds the float encodings in memory
+WRITE_ROWS = 512  # bounds the float encodings in memory
 
 
 @dataclass(frozen=True)
@@ -34,13 +45,13 @@ class Selection:
     """The documents that are among `ids` and match `where`."""
 
     where: Filter | None = None
-    ids: set[str] | None = None
+    ids: Set[str] | None = None
 
     def matching(self, rows: Iterable[Found]) -> dict[str, Label]:
         """The labels of the selected documents, by key. `rows` are first passages with the label first."""
         labels = {key: Label.read(fields[0]) for key, fields in rows}
         if self.where is not None:
-            index = MetadataIndex(len(labels), lambda: [label.metadata for label in labels.values()])
+            index = MetadataIndex.of(len(labels), lambda: [label.metadata for label in labels.values()])
             labels = dict(compress(labels.items(), index.matches(self.where)))
         return {key: label for key, label in labels.items() if self.ids is None or label.id in self.ids}
 
@@ -182,12 +193,38 @@ class Generation:
 
     def put(self, batch: Batch, strata: np.ndarray, threads: int | None) -> None:
         starts = np.arange(len(batch.sets)) - batch.fields.passages
-        for run in np.split(np.arange(len(starts)), np.flatnonzero(np.diff(starts // _WRITE_ROWS)) + 1):
+        for run in np.split(np.arange(len(starts)), np.flatnonzero(np.diff(starts // WRITE_ROWS)) + 1):
             some = Batch(batch.fields.take(run), batch.sets.take(run))
-            encoded = self.vectors(some.sets, threads), self.trained.records(some.sets, threads)
-            rows = document_rows(some, strata[run], *encoded)
-            stale = set(self._later_passages(set(some.fields.ids))) - {row.key for row in rows}
-            self.driver.write(self.name, rows, sorted(stale))
+            ids = set(some.fields.ids)
+            later = set(self._later_passages(ids))
+            held = self._records([*map(key_of, ids), *later])
+            records = reuse_records(
+                self.trained.tokens, some.sets, self.trained.records(some.sets, threads), held
+            )
+            rows = document_rows(some, strata[run], self.vectors(some.sets, threads), records)
+            self.driver.write(self.name, rows, sorted(later - {row.key for row in rows}))
+
+    def _records(self, keys: list[str]) -> Iterator[tuple[np.ndarray, int]]:
+        """The record and token count of each of these rows that exists."""
+        for run in batched(keys, WRITE_ROWS):
+            found = [record for (record,) in self.fetch(run, "record").values() if len(record) >= 4]
+            yield from zip(*read_records(found), strict=True)
+
+    def folded(
+        self, found: Sequence[Found], labels: dict[str, Label], threads: int | None
+    ) -> tuple[list[Row], list[int]]:
+        """Rows to write, and their strata, from the `record`, `label` and `text` of stored ones.
+
+        `labels` has their documents' labels, by first key. Records are kept as they are.
+        """
+        terms = {key: row_terms(label) for key, label in labels.items()}
+        sets = self.decode([fields[0] for _, fields in found])
+        vectors, strata = self.vectors(sets, threads), self.trained.profile(sets).strata.tolist()
+        rows = [
+            Row(key, with_stratum(terms[first_key(key)][key not in terms], stratum), vector, *fields)
+            for (key, fields), vector, stratum in zip(found, vectors, strata, strict=True)
+        ]
+        return rows, strata
 
     def delete(self, ids: Sequence[str]) -> None:
         for run in batched(ids, MAX_TERMS):

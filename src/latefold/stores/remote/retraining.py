@@ -15,9 +15,9 @@ from ...core.batches import batched
 from ...core.tokens import TokenSets
 from ...training.drift import retraining_is_due, sample_rows
 from ...training.trained_state import Shape, TrainedState
-from .driver import Driver, Row, Unavailable
+from .driver import Driver, Unavailable
 from .generation import Generation
-from .rows import Label, first_key, row_terms, with_stratum
+from .rows import Label, first_key
 from .state import SharedState, State, untypical
 
 _SAMPLE_ROWS = 1024
@@ -127,16 +127,9 @@ def _copy(old: Generation, new: Generation, threads: int | None) -> tuple[int, l
         labels = {key: fields[1] for key, fields in run if key == first_key(key)}
         others = old.fetch({first_key(key) for key, _ in run} - labels.keys(), "label")
         labels |= {key: label for key, (label,) in others.items()}
-        terms = {key: row_terms(Label.read(label)) for key, label in labels.items()}
-        run = [row for row in run if first_key(row[0]) in terms]
-        if not run:
+        if not (run := [row for row in run if first_key(row[0]) in labels]):
             continue
-        sets = old.decode([fields[0] for _, fields in run])
-        vectors, strata = new.vectors(sets, threads), new.trained.profile(sets).strata.tolist()
-        rows = [
-            Row(key, with_stratum(terms[first_key(key)][key not in terms], stratum), vector, *fields)
-            for (key, fields), vector, stratum in zip(run, vectors, strata, strict=True)
-        ]
+        rows, strata = new.folded(run, {key: Label.read(label) for key, label in labels.items()}, threads)
         new.driver.write(new.name, rows, [])
         count += len(rows)
         present.update(strata)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import secrets
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -26,8 +27,8 @@ class State:
     model: dict[str, Any] | None = None
     shape: list[int] | None = None  # the encoder's shape, if the user chose it
     generation: str | None = None
-    building: str | None = None  # the generation that a retraining is filling
-    beat: int = 0  # changes for as long as that retraining is alive
+    building: str | None = None  # the generation that a retraining is filling, or an exclusive write's mark
+    beat: int = 0  # changes when an exclusive write begins, and for as long as either is alive
     fitted: int = 0  # rows at the last training
     reviewed: int = 0  # rows at the last review (see `training/drift.py`)
     changes: int = 0  # rows changed since then, by writers that have closed
@@ -94,7 +95,7 @@ class SharedState:
         self.change(edit)
 
     def wait_until_idle(self) -> State:
-        """Wait until no retraining is under way. Cancelling a live one by mistake loses no data."""
+        """Wait until no retraining or exclusive write is under way, and cancel one that has gone silent."""
         seen, since = None, 0.0
         while (state := self.read()).building:
             if (state.building, state.beat) != seen:
@@ -103,6 +104,27 @@ class SharedState:
                 self.change_if_building(state.building, building=None)
             time.sleep(0.05)
         return state
+
+    def exclusively(self, generation: str, write: Callable[[], object]) -> bool:
+        """Run `write` while other writers wait, as they do for a retraining. Those under way write again.
+
+        Return False if it must be tried again, because another came first or it was cancelled.
+        """
+        name = secrets.token_hex(8)
+
+        def announce(now: State) -> State | None:
+            is_free = not now.building and now.generation == generation
+            return replace(now, building=name, beat=now.beat + 1) if is_free else None
+
+        try:
+            if self.change(announce).building != name:
+                return False
+            with self.heartbeat(name):
+                write()
+            return self.read().building == name
+        finally:
+            with suppress(Unavailable):  # then the next writer cancels it
+                self.change_if_building(name, building=None)
 
     @contextmanager
     def heartbeat(self, name: str) -> Iterator[None]:

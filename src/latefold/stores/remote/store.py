@@ -1,10 +1,11 @@
 """The store for every database. It only caches the current generation, so any process can open it."""
 
+import heapq
 import math
 import pickle
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial, wraps
@@ -20,6 +21,7 @@ from ...core.documents import Document, Hit, Passage
 from ...core.errors import DamagedIndexError
 from ...core.filters import Filter
 from ...core.tokens import TokenSets
+from ...core.updates import Update
 from ...training.drift import review_is_due
 from ...training.trained_state import Shape, TrainedState
 from ..maintenance import deferrable
@@ -29,6 +31,7 @@ from .driver import Driver, Gone, Unavailable
 from .generation import Generation, Selection
 from .search import Searcher
 from .state import SharedState, State, untypical
+from .updating import update_rows
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -106,11 +109,17 @@ class RemoteStore:
         return self._attempt(lambda state, held: action(state, held) if held else empty, self._state.read)
 
     def _write(self, action: Callable[[State, Generation | None], object]) -> None:
-        """Run `action`, and again if a retraining may have copied the rows before it wrote them."""
+        """Run `action`, and again if a retraining or an update may have read the rows before it wrote."""
 
         def once(state: State, generation: Generation | None) -> bool:
             action(state, generation)
-            return self._state.wait_until_idle().generation == state.generation
+            while (now := self._state.wait_until_idle()).generation == state.generation:
+                if not generation or now.beat == state.beat:
+                    return True
+                # Exclusively this time, or a stream of updates could make it repeat for ever.
+                if self._state.exclusively(generation.name, partial(action, state, generation)):
+                    return True
+            return False
 
         while not self._attempt(once, self._state.wait_until_idle):
             pass
@@ -159,18 +168,38 @@ class RemoteStore:
         return new is not None
 
     @_while_open
-    def delete(self, ids: set[str] | None, where: Filter | None) -> int:
+    def delete(self, ids: Set[str] | None, where: Filter | None) -> int:
         deleted: dict[str, int] = {}
 
         def action(_: State, generation: Generation | None) -> None:
             if generation:
                 found = {label.id: label.passages for label in generation.select(Selection(where, ids))}
-                deleted.update(found)
                 generation.delete(list(found))
+                # An update may have written one again, so that it no longer matches. That one is not deleted.
+                for label in generation.select(Selection(ids=deleted.keys() - found.keys())):
+                    del deleted[label.id]
+                deleted.update(found)
 
         self._write(action)
         self._maintain(sum(deleted.values()))
         return len(deleted)
+
+    @_while_open
+    def update(self, ids: Set[str] | None, where: Filter | None, update: Update) -> int:
+        updated: set[str] = set()
+
+        def once(_: State, generation: Generation | None) -> bool:
+            if not generation:
+                return True
+            done = update_rows(generation, Selection(where, ids), update, self._threads)
+            return self._state.exclusively(generation.name, lambda: updated.update(done))
+
+        while not self._attempt(once, self._state.wait_until_idle):
+            pass
+        if updated:
+            with self._maintenance_lock, deferrable():
+                self._read(lambda _, generation: self.driver.compact(generation.name, everything=False), None)
+        return len(updated)
 
     def _maintain(self, changes: int) -> None:
         def compact(state: State, generation: Generation) -> None:
@@ -236,6 +265,14 @@ class RemoteStore:
     @_while_open
     def ids(self, where: Filter | None) -> list[str]:
         return self._read(lambda _, generation: [each.id for each in generation.select(Selection(where))], [])
+
+    @_while_open
+    def ids_after(self, id: str, where: Filter | None, limit: int | None) -> list[str]:
+        def action(_: State, generation: Generation) -> list[str]:
+            later = (label.id for label in generation.select(Selection(where)) if label.id > id)
+            return sorted(later) if limit is None else heapq.nsmallest(limit, later)
+
+        return self._read(action, [])
 
     @_while_open
     def count(self) -> int:

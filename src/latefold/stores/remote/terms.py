@@ -14,7 +14,20 @@ from hashlib import blake2b
 from itertools import islice
 from typing import Any, Literal
 
-from ...core.filters import NULL, And, Compare, Filter, In, Not, Or, Scalar, is_position, values_of
+from ...core.filters import (
+    NULL,
+    And,
+    Compare,
+    Exists,
+    Filter,
+    In,
+    Not,
+    Or,
+    Scalar,
+    is_position,
+    paths,
+    values_of,
+)
 from .driver import MAX_TERMS, Boolean, HasAny, TermFilter
 
 _STRING_BYTES = 20  # enough for a timestamp to the second
@@ -66,24 +79,13 @@ def metadata_terms(metadata: Mapping[str, Any]) -> list[int]:
     terms: set[int] = set()
     if not _add_terms(terms, metadata, metadata):
         return [_OVERFLOW]
-    nested = (path for key, value in metadata.items() for path in _paths(key, value))
+    nested = (path for key, value in metadata.items() for path in paths(key, value))
     walked = list(islice(nested, MAX_TERMS))
-    if len(walked) < MAX_TERMS and (paths := set(walked) - metadata.keys()):
+    if len(walked) < MAX_TERMS and (deeper := set(walked) - metadata.keys()):
         more = terms | {_PATHS}
-        if _add_terms(more, metadata, paths):
+        if _add_terms(more, metadata, deeper):
             terms = more
     return sorted(terms)
-
-
-def _paths(path: str, value: Any) -> Iterator[str]:
-    """This path and those below it, once for each value, so that their number bounds the work."""
-    yield path
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from _paths(f"{path}.{key}", item)
-    elif isinstance(value, list):
-        for item in value:
-            yield from _paths(path, item)
 
 
 def _add_terms(terms: set[int], metadata: Mapping[str, Any], keys: Iterable[str]) -> bool:
@@ -112,6 +114,14 @@ def _range_terms(test: Compare, superset: bool) -> Iterator[int]:
             yield _term(key, kind, digits[:place] + bytes([other]))
     if test.operator in ("$lte", "$gte") if whole else superset:
         yield _term(key, kind, digits)
+
+
+def _prefix_terms(test: Compare, superset: bool) -> Iterator[int]:
+    key, (digits, whole) = str.__str__(test.key), _digits(test.bound)
+    if not test.bound.value:
+        yield from (_term(key, "string", bytes([digit])) for digit in range(17))
+    elif whole or superset:
+        yield _term(key, "string", digits[:-1] if whole else digits)
 
 
 def _join(how: Literal["all", "any"], parts: Iterable[TermFilter | bool]) -> TermFilter | bool:
@@ -155,19 +165,26 @@ class _Translator:
             self.keys.add(node.key)
         return test
 
-    def _leaf(self, node: In | Compare, superset: bool) -> TermFilter | bool:
+    def _leaf(self, node: In | Compare | Exists, superset: bool) -> TermFilter | bool:
         if isinstance(node, Compare):
-            return self.has(_range_terms(node, superset), superset)
+            terms = _prefix_terms if node.operator == "$prefix" else _range_terms
+            return self.has(terms(node, superset), superset)
         key = str.__str__(node.key)
+        if isinstance(node, Exists):
+            named = self.has([_term("key", key)], superset)
+            if superset or "." not in key:
+                return named
+            # A path that leads nowhere, as through a list in a list, may have terms too. It reads as null.
+            return _join("all", [named, _negated(self.has([_value_term(key, NULL)], True))])
         missing = NULL in node.values and _negated(self.has([_term("key", key)], not superset))
         return _join("any", [missing, self.has((_value_term(key, each) for each in node.values), superset)])
 
 
 def _rows_without_terms(keys: Iterable[str]) -> list[TermFilter]:
     """The rows that may lack terms for these keys. No row has any for a position in a list."""
-    paths = [key.split(".") for key in keys if "." in key]
-    roots = {_term("key", root) for root, *_ in paths}
-    always = {_term("key", root) for root, *steps in paths if any(map(is_position, steps))}
+    dotted = [key.split(".") for key in keys if "." in key]
+    roots = {_term("key", root) for root, *_ in dotted}
+    always = {_term("key", root) for root, *steps in dotted if any(map(is_position, steps))}
     tests: list[TermFilter] = [HasAny((_OVERFLOW, *sorted(always)))]
     return (
         [*tests, Boolean("all", (HasAny(tuple(sorted(roots))), Boolean("none", (HasAny((_PATHS,)),))))]
