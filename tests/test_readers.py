@@ -65,8 +65,36 @@ PAGE = """<TITLE>Caf\u00e9</TITLE><style>p {}</style><script>if (a<b) go()</scri
 )
 def test_html_is_what_a_browser_shows(tmp_path, content):
     path = tmp_path / "a.htm"
-    text = "Caf\u00e9\n\nRefunds\n\nFive days & <script>\nmore\n\na b\nc\n\nx\n  y"
+    text = (
+        "# Caf\u00e9\n\n# Refunds\n\nFive days & <script>\nmore\n\n"
+        "| a | b |\n| --- | --- |\n| c |\n\n```\nx\n  y\n```"
+    )
     assert read(path, content) == [(str(path), text, {"title": "Caf\u00e9", "source": str(path)})]
+
+
+@pytest.mark.parametrize(
+    ("page", "text"),
+    [
+        ("<title>A</title><h1>A</h1><h3>B<br><i>c</i></h3><h2> </h2>d", "# A\n\n### B c\n\nd"),
+        ("<title>A</title><p>A<p>b", "# A\n\nb"),
+        ("<ol start=3><li><p>a<li>b<ul><li>c<li></ul><li>d</ol>e", "3. a\n\n4. b\n   - c\n5. d\n\ne"),
+        ("<pre>```\n# a<br>b</pre>", "````\n```\n# a\nb\n````"),
+        ("<p># a<br>---<p>```<p>&lt;script&gt; #1", "\\# a\n\\---\n\n\\```\n\n\\<script> #1"),
+        (
+            "<table><caption>T<tr><th>a|b<tr hidden><td>x<tr><td><td><p>c<p>d</table>",
+            "T\n| a\\|b |  |\n| --- | --- |\n|  | c d |",
+        ),
+        ("<table><tr><td>a<td><h2>B</h2>c<tr><td>d<td>e</table>", "a\n\n## B\n\nc\nd e"),
+    ],
+)
+def test_html_keeps_its_structure_as_markdown(tmp_path, page, text):
+    assert read(tmp_path / "a.html", page)[0].text == text
+
+
+@pytest.mark.parametrize("opening", ["<ul><li>a", "<table><tr><td>a", "<h1><div>a", "<pre>a"])
+def test_deep_html_gives_text_in_proportion(tmp_path, opening):
+    [record] = read(tmp_path / "a.html", opening * 2000)
+    assert record.text.count("a") == 2000 and len(record.text) < 60_000
 
 
 def test_no_field_is_lost(tmp_path):
