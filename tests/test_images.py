@@ -107,6 +107,21 @@ def test_adding_a_file_again_keeps_the_users_metadata_keys(colpali, tmp_path):
         assert (retriever.get(id).text, retriever.get(id).metadata) == ("Cats", fields)
 
 
+def test_a_page_with_new_metadata_or_text_needs_no_model(colpali, tmp_path, monkeypatch):
+    with Retriever(tmp_path, model=colpali, pool=2) as retriever:
+        retriever.add_pages(["a"], [marked()])
+        before, thumbnail = retriever.get("a"), retriever.thumbnail("a")
+    with Retriever(tmp_path) as retriever:
+        with monkeypatch.context() as patch:
+            patch.delattr(models, "load")
+            assert retriever.add_pages(["a"], [marked()], texts=["Red"], metadata=[{"n": 1}]) == 1
+        after = retriever.get("a")
+        assert (after.text, after.metadata, retriever.thumbnail("a")) == ("Red", {"n": 1}, thumbnail)
+        np.testing.assert_allclose(after.vectors, before.vectors, atol=0.01)
+        assert retriever.add_pages(["a", "b"], [marked(), marked((0, 0, 9, 9))]) == 2
+        assert retriever.get("a").metadata == {} and retriever.thumbnail("b") != thumbnail
+
+
 def test_bad_input_changes_nothing(colpali, tmp_path):
     with Retriever(model=colpali) as retriever:
         with pytest.raises(ValueError, match="reads pages, not text"):

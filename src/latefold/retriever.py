@@ -23,7 +23,7 @@ from .ingest.file_keys import with_user_keys
 from .ingest.previews import Preview
 from .models import vocabulary
 from .models.binding import Binding
-from .readers import Record, images, locate
+from .readers import images, locate
 from .scoring import maxsim
 
 _FUSED = 100  # hits read at a time, to find those that hold an unreadable query's words
@@ -102,32 +102,40 @@ class Retriever:
     ) -> int:
         """Add or replace documents, all or none, and return how many were new or changed.
 
+        A passage that the document already has is not encoded again, and new metadata needs no model.
         `progress` is called with the number of characters dealt with since its last call. `notify` is
         given a notice if the model cannot read some documents; by default, the first notice is logged.
         """
-        rows = intake.changed_texts(self.index, zip_columns(ids, texts=texts, metadata=metadata), progress)
-        if (first := next(rows, None)) is None:
+        rows = zip_columns(ids, texts=texts, metadata=metadata)
+        changes = intake.changed_texts(self.index, rows, progress)
+        if (first := next(changes, None)) is None:
             return 0
-        model = models.for_text(self.load_model())
-        if self._pool not in (None, 1):
-            raise ValueError(f"pool is for pages, and {model.name!r} reads text: leave it out")
-        unreadable: list[str] = []
-        with closing(
-            intake.encode_texts(model, itertools.chain([first], rows), progress, unreadable)
-        ) as documents:
-            count = self._binding.put(documents, self._binding.bind(model))
+        # Binding is a write of its own, so it cannot wait until a later document needs the model.
+        if not (bound := self.index.model) or not first.same_content:
+            bound = self._binding.bind(self._text_model())
+        changes, unreadable = itertools.chain([first], changes), list[str]()
+        documents = intake.text_documents(self.index, self._text_model, changes, progress, unreadable)
+        with closing(documents):
+            count = self._binding.put(documents, bound)
         if unreadable:
+            name = self.load_model().name
             others = f" (and {len(unreadable) - 1:,} more)" if len(unreadable) > 1 else ""
             notice = (
                 f"document {unreadable[0]!r}{others} was added, but has text that cannot be found by "
-                f"meaning: {vocabulary.advice(model.name)}"
+                f"meaning: {vocabulary.advice(name)}"
             )
             if notify:
                 notify(notice)
-            elif model.name not in self._warned:
-                self._warned.add(model.name)
+            elif name not in self._warned:
+                self._warned.add(name)
                 logging.getLogger("latefold").warning("latefold: %s", notice)
         return count
+
+    def _text_model(self) -> models.TextModel:
+        model = models.for_text(self.load_model())
+        if self._pool not in (None, 1):
+            raise ValueError(f"pool is for pages, and {model.name!r} reads text: leave it out")
+        return model
 
     def add_pages(
         self,
@@ -143,18 +151,22 @@ class Retriever:
         `progress` is called with the number of pages dealt with since its last call.
         """
         given = zip_columns(ids, pages=pages, texts=texts, metadata=metadata)
-        rows = intake.changed_pages(self.index, given, progress)
-        if (first := next(rows, None)) is None:
+        changes = intake.changed_pages(self.index, given, progress)
+        if (first := next(changes, None)) is None:
             return 0
-        if not isinstance(model := self.load_model(), models.ImageModel):
-            raise ValueError(f"{model.name!r} reads text, not pages: use an image model, in a new index")
-        bound = self._binding.bind(model, pool=self._pool or 1)
+        if not (bound := self.index.model) or not first.same_content:
+            bound = self._binding.bind(self._image_model(), pool=self._pool or 1)
         factor = bound.get("pool", 1)
         if self._pool not in (None, factor):
             raise ValueError(f"this index was built with pool {factor}, not {self._pool}; leave pool out")
-        return self._binding.put(
-            intake.encode_pages(model, itertools.chain([first], rows), factor, progress), bound
-        )
+        changes = itertools.chain([first], changes)
+        documents = intake.page_documents(self.index, self._image_model, changes, factor, progress)
+        return self._binding.put(documents, bound)
+
+    def _image_model(self) -> models.ImageModel:
+        if not isinstance(model := self.load_model(), models.ImageModel):
+            raise ValueError(f"{model.name!r} reads text, not pages: use an image model, in a new index")
+        return model
 
     def add_file(self, path: str | os.PathLike[str]) -> int:
         """`add_pages` for a PDF or a picture, under the command line's ids. Pages that it has lost go."""
@@ -250,8 +262,8 @@ class Retriever:
         if not model.can_read(query):
             raise _unreadable(query, model)
         vectors = self._encoded(model, query)
-        records = (Record(str(position), text, {}) for position, text in enumerate(texts))
-        with closing(intake.encode_texts(model, records, None, [])) as documents:
+        changes = (intake.Change(str(position), text, {}) for position, text in enumerate(texts))
+        with closing(intake.encode_texts(self.index, model, changes, None, [])) as documents:
             scores = [
                 float(maxsim(vectors, [passage.vectors for passage in document.passages]).max())
                 for document in documents

@@ -1,9 +1,10 @@
 """Make a filter safe to read more than once."""
 
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Any
 
-from .filters import MAX_DEPTH, MAX_TESTS
+from .filters import MAX_DEPTH, MAX_TESTS, MAX_VALUES
 
 
 def reiterable(where: Any) -> Any:
@@ -13,7 +14,7 @@ def reiterable(where: Any) -> Any:
     def copy(value: Any, key: Any, depth: int) -> Any:
         nonlocal tests
         if isinstance(value, Iterator):
-            value = list(value)
+            value = list(islice(value, MAX_VALUES + 1))
         if depth > 2 * MAX_DEPTH + 2 or tests > MAX_TESTS:  # parsing refuses such a filter
             return value
         if isinstance(value, Mapping):

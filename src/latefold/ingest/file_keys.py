@@ -50,6 +50,6 @@ def _merged(id: str, read: Metadata, stored: Metadata) -> Metadata:
     if id.endswith(f"#page={read.get('page')}"):  # the file always sets this key, so it needs no listing
         keys.discard("page")
     as_json = partial(json.dumps, sort_keys=True)  # compared as JSON, since in Python 1 equals True
-    if not keys or as_json(fields) == as_json(stored):  # the list alone is not worth encoding again
+    if not keys or as_json(fields) == as_json(stored):  # the list alone is not worth a write
         return fields
     return fields | {FILE_KEYS: {"keys": sorted(keys)}}
