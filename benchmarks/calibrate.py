@@ -1,10 +1,10 @@
 """Fit the depth policy's constants: `python -m benchmarks.calibrate`.
 
-It records every passage's estimate and score for SciFact, SelQA and hard cases made from them, and
-replays the policy over those records for each point of a grid. The winner scores the fewest passages at the
-default settings on the two plain collections, of those that give every case the recall that was asked, on the
-stored tokens. The 0.01 that the docs allow is left for what 8-bit tokens lose. Report the result on other
-collections, with benchmarks/recall.py.
+It records every passage's estimate and score for SciFact, SelQA and hard cases made from them, and replays
+the policy over those records for each point of a grid. The winner scores the fewest passages at the default
+settings on the two plain collections, of those that give every case the recall that was asked, or come
+closest to that, on the stored tokens. The 0.01 that the docs allow is left for what 8-bit tokens lose. Report
+the result on other collections, with benchmarks/recall.py.
 """
 
 import argparse
