@@ -3,9 +3,11 @@ import os
 import shutil
 
 import numpy as np
+import page_models
 import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
+from test_custom_model import Complete
 from test_retriever import save_tiny
 from test_server import KEY, QUERY, fill, serving
 
@@ -121,6 +123,32 @@ def test_keyboard_filters_and_history(page, address):
     expect(hits).to_have_count(1)
 
 
+def test_headings_more_hits_and_hybrid_by_default(page):
+    with Retriever(model=(model := Complete())) as retriever, serving(retriever) as client:
+        retriever.add(map(str, range(24)), [f"cat {n}" for n in range(24)])
+        passage = Passage(np.array(model.documents(["cat nap"])[0]), "cat nap", headings=("Pets", MARKUP))
+        retriever.index.put([Document("nap", [passage])])
+        bodies = []
+        page.on("request", lambda request: request.post_data and bodies.append(request.post_data_json))
+        page.goto(f"{client.base_url}#q=cat+nap")
+        expect(page.locator(".path")).to_have_text(f"Pets › {MARKUP}")  # noqa: RUF001
+        more, names = page.get_by_role("button", name="More hits"), page.locator(".hit h2")
+        page.get_by_role("searchbox").fill("not yet sent")
+        for shown in (20, 25):
+            more.click()
+            expect(names).to_have_count(shown)
+        expect(more).to_be_hidden()
+        assert len(set(names.all_text_contents())) == 25
+        assert [(each["query"], each["offset"], each["hybrid"]) for each in bodies] == [
+            ("cat nap", offset, True) for offset in (0, 10, 20)
+        ]
+        page.get_by_label("Favour exact words").uncheck()
+        expect(names).to_have_count(10)
+        page.reload()
+        expect(names).to_have_count(10)
+        assert [each["hybrid"] for each in bodies[3:]] == [False, False]
+
+
 def test_a_64_bit_number_is_shown_and_filtered_exactly(page, address):
     page.goto(f"{address}#q=fox")
     page.get_by_role("button", name=f"post: {2**60 + 1}").click()
@@ -135,16 +163,23 @@ def test_a_phone_shows_everything_within_its_width(page, address):
     assert page.evaluate("document.documentElement.scrollWidth") == 320
 
 
-def test_a_key_unlocks_pages_and_their_heat_maps(page, retriever):
-    with serving(retriever, api_key=KEY) as client:
+def test_a_key_unlocks_pages_and_their_heat_maps(page, tmp_path):
+    picture = Image.new("RGB", (448, 336), "white")
+    picture.paste("red", (336, 84, 448, 168))
+    with (
+        Retriever(model=page_models.colpali(tmp_path)) as retriever,
+        serving(retriever, api_key=KEY) as client,
+    ):
+        retriever.add_pages(["a"], [picture], metadata=[{"page": 2}])
         page.goto(f"{client.base_url}#q=fox")
         for key, then in [("wrong", "That key was refused"), (KEY, "page 2")]:
             page.get_by_label("API key").fill(key)
             page.keyboard.press("Enter")
             expect(page.get_by_text(then)).to_be_visible()
-        expect(page.locator(".page img")).to_have_js_property("naturalWidth", 60)
+        width = Image.open(io.BytesIO(retriever.thumbnail("a"))).width
+        expect(page.locator(".page img")).to_have_js_property("naturalWidth", width)
         pixels = page.locator(".page canvas").evaluate(
-            "c => [...c.getContext('2d').getImageData(0, 0, 3, 4).data]"
+            "c => [...c.getContext('2d').getImageData(0, 0, c.width, c.height).data]"
         )
         [heat] = retriever.heatmaps("fox", retriever.search("fox", where={"page": 2}))
         assert np.array(pixels[3::4]) / max(pixels[3::4]) == pytest.approx(heat.ravel(), abs=0.01)

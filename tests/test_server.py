@@ -71,6 +71,7 @@ def test_hits_are_exact_maxsims(client, form):
         scores = (DOCUMENTS[:30] @ query.T).max(axis=1).sum(axis=1)
         expected = [
             {"id": str(n), "score": pytest.approx(scores[n], rel=1e-4), "text": None, "metadata": {"n": n}}
+            | {"passage": 0, "headings": [], "context": None}
             for n in np.argsort(-scores)[:4]
         ]
         assert result == {"hits": expected}
@@ -142,6 +143,7 @@ GOOD = {"id": "good", "vectors": QUERY}
         ("/search", {"query": QUERY, "where": {"n": {"$like": 1}}}, "unknown filter operator"),
         ("/search", {"query": QUERY, "explain": True}, "explain needs a text query"),
         ("/search", {"query": QUERY, "hybrid": True}, "hybrid needs a text query"),
+        ("/rerank", {"query": "a", "documents": ["b"]}, "no model to rerank with"),
         ("/search/batch", {"queries": [QUERY] * 257}, "at most 256"),
         ("/documents", {"documents": [GOOD] * 1001}, "at most 1000"),
         ("/documents", {"documents": [GOOD, {"id": "a", "vectors": [[1, 2]]}]}, "document 'a' has vectors"),

@@ -25,7 +25,8 @@ MAX_WAITING = 512  # in each queue
 IDLE_TIMEOUT = 20.0  # seconds for which a client may send or read nothing
 MIN_RATE = 8 << 10  # bytes a second that an upload must average
 
-_WRITES, _BATCHES = {"add", "delete"}, {"search_batch"}
+_WRITES = {"add", "update", "delete"}
+_BULK = {"search_batch", "ids", "rerank", "rerank_v1", "rerank_v2"}
 _cancelled: ContextVar[threading.Event] = ContextVar("cancelled")
 
 
@@ -70,7 +71,7 @@ class Admission:
         return await asyncio.wrap_future(self._queue.get().threads.submit(function, *arguments))
 
     async def _admit(self, route: str, handler: Handler, request: Request) -> Response:
-        queue = self._writes if route in _WRITES else self._bulk if route in _BATCHES else self._reads
+        queue = self._writes if route in _WRITES else self._bulk if route in _BULK else self._reads
         _cancelled.set(cancelled := threading.Event())
         try:
             with queue.reserve(), Spool() as body:

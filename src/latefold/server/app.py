@@ -13,6 +13,7 @@ from . import error_handlers, schemas
 from .admission import Admission, cancellation_check
 from .guard import Guard, check_key
 from .metrics import Metrics
+from .rerank import Rerank, Reranked
 from .service import Service
 from .wire import list_reply, reply
 
@@ -67,6 +68,13 @@ def _add_api(app: FastAPI, service: Service, admission: Admission, metrics: Metr
         """Search for each query, in order."""
         return await read(list_reply, "results", service.search_many(request, cancellation_check()))
 
+    @app.post("/v2/rerank", name="rerank_v2", response_model=Reranked)
+    @app.post("/v1/rerank", name="rerank_v1", response_model=Reranked)
+    @app.post("/rerank", response_model=Reranked)
+    async def rerank(request: Rerank) -> Response:
+        """Put the given texts in order, best first, as Cohere's and Jina's APIs do."""
+        return reply(await read(service.rerank, request, cancellation_check()))
+
     @app.post("/documents", response_model=schemas.Added)
     async def add(request: schemas.Addition) -> Response:
         """Add or replace documents. They are durable once the reply comes."""
@@ -79,8 +87,18 @@ def _add_api(app: FastAPI, service: Service, admission: Admission, metrics: Metr
             raise HTTPException(404, f"there is no document {id!r}")
         return reply(document)
 
+    @app.post("/documents/ids", response_model=schemas.Ids)
+    async def ids(request: schemas.Listing) -> Response:
+        """A page of ids, in order."""
+        return reply(await read(service.ids, request))
+
+    @app.post("/documents/update", response_model=schemas.Updated)
+    async def update(request: schemas.Update) -> Response:
+        """Set and remove metadata keys, by id or by filter. The model does not run."""
+        return await write(service.update, request)
+
     @app.post("/documents/delete", response_model=schemas.Deleted)
-    async def delete(request: schemas.Deletion) -> Response:
+    async def delete(request: schemas.Selection) -> Response:
         """Delete by id or by filter."""
         return await write(service.delete, request)
 
@@ -105,8 +123,7 @@ def _add_api(app: FastAPI, service: Service, admission: Admission, metrics: Metr
     @app.get("/metrics", name="metrics", response_class=Response)
     async def report() -> Response:
         """Prometheus metrics."""
-        documents = (await read(service.info))["documents"]
-        return Response(metrics.report(documents), media_type=CONTENT_TYPE_LATEST)
+        return Response(metrics.report(await read(service.count)), media_type=CONTENT_TYPE_LATEST)
 
 
 def _add_page(app: FastAPI) -> None:

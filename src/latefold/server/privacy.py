@@ -1,10 +1,11 @@
 """Keep from clients the server's paths: those of the index, its model and the source files."""
 
 import os
+from collections.abc import Iterable
 from typing import Any
 
 from ..core import filters
-from ..core.documents import Metadata
+from ..core.documents import Document, Metadata
 
 
 def is_path(value: object) -> bool:
@@ -35,6 +36,19 @@ def restored(id: str, given: Metadata, stored: Metadata) -> Metadata:
     return given
 
 
+def check_update(values: Metadata, unset: list[str], selected: Iterable[Document]) -> None:
+    """Refuse an update that would tie a document to a file of the server's, or cut one off from its file."""
+    if is_path(values.get("source")):
+        raise ValueError("an update may not set source to an absolute path: use a relative path or a URL")
+    if any(key.partition(".")[0] == "source" for key in [*values, *unset]):
+        for document in selected:
+            if is_path(document.metadata.get("source")):
+                raise ValueError(
+                    f"document {document.id!r} came from a file on the server, so an update may not change "
+                    "its source: leave that key out"
+                )
+
+
 def check_filter(where: dict[str, Any] | None) -> dict[str, Any] | None:
     """A client's filter, unless it tests `source` against a range of paths, which could spell one out."""
     pending = [] if where is None else [filters.parse(where)]
@@ -45,7 +59,9 @@ def check_filter(where: dict[str, Any] | None) -> dict[str, Any] | None:
             case filters.Not(part):
                 pending.append(part)
             case filters.Compare("source", _, bound) if is_path(bound.value):
-                raise ValueError("a filter may not compare source with a range of paths: use $eq or $in")
+                raise ValueError(
+                    "a filter may not compare source with a range of paths or a prefix: use $eq or $in"
+                )
     return where
 
 

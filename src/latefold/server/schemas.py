@@ -6,13 +6,21 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, Discriminator, Field, Tag, model_validator
 
-MAX_K = 1000
+from ..index import MAX_CONTEXT
+
+MAX_K = 1000  # with the offset
+MAX_GROUPED = 100  # likewise
+MAX_PASSAGES = 4000  # in one query's hits, with their context
 MAX_EXPLAINED = 100
 MAX_QUERIES = 256
 MAX_QUERY_VECTORS = 2048
 MAX_QUERY_CHARACTERS = 10_000
 MAX_DOCUMENTS = 1000
 MAX_IDS = 100_000
+MAX_LISTED = 10_000
+MAX_UPDATE_BYTES = 256 << 20  # the size of `set`, times the documents that get it
+MAX_KEYS = 1000
+MAX_KEY_CHARACTERS = 1000
 
 
 class _Strict(BaseModel):
@@ -69,6 +77,32 @@ class Options(_Strict):
     where: _Where = None
     subset: _Ids | None = Field(None, description="Search only these ids")
     hybrid: bool = Field(False, description="Fuse with BM25. Needs text, and the local store")
+    per_document: int = Field(1, ge=1, le=MAX_K, description="How many passages of a document may be hits")
+    group_by: str | None = Field(
+        None, max_length=MAX_KEY_CHARACTERS, description="Apply `per_document` to each value of this key"
+    )
+    context: int = Field(0, ge=0, le=MAX_CONTEXT, description="Passages on each side of a hit")
+    offset: int = Field(0, ge=0, description="Skip the hits of earlier pages of the same `k`")
+    min_score: float | None = Field(None, allow_inf_nan=False, description="Drop the hits that score less")
+
+    @property
+    def passages(self) -> int:
+        """About how many passages one query holds in memory."""
+        return max(self.offset + self.k, self.k * (2 * self.context + 1))
+
+    @model_validator(mode="after")
+    def _check_depth(self) -> Self:
+        if self.offset + self.k > (MAX_GROUPED if self.group_by else MAX_K):
+            raise ValueError(
+                f"offset + k is past the limit of {MAX_K:,}, or {MAX_GROUPED} with group_by: "
+                "narrow the search with a filter"
+            )
+        if self.passages > MAX_PASSAGES:
+            raise ValueError(
+                f"k hits with their context are {self.passages:,} passages, past the limit of "
+                f"{MAX_PASSAGES:,}: lower k or context"
+            )
+        return self
 
 
 class Search(Options):
@@ -109,11 +143,24 @@ class Addition(_Strict):
     documents: list[NewDocument] = Field(max_length=MAX_DOCUMENTS, fail_fast=True)
 
 
-class Deletion(_Strict):
+class Selection(_Strict):
     """The documents that are among `ids` and match `where`. At least one must be given."""
 
     ids: _Ids | None = None
     where: _Where = None
+
+
+class Update(Selection):
+    """A change to the metadata of the documents that are among `ids` and match `where`."""
+
+    set: dict[str, Any] | None = Field(None, max_length=MAX_KEYS, description="Keys and their new values")
+    unset: list[str] | None = Field(None, max_length=MAX_KEYS, description="Keys to remove")
+
+
+class Listing(_Strict):
+    where: _Where = None
+    after: str | None = Field(None, description="The previous page's `next`")
+    limit: int = Field(1000, ge=1, le=MAX_LISTED)
 
 
 class Alignment(BaseModel):
@@ -128,8 +175,11 @@ class Alignment(BaseModel):
 class Hit(BaseModel):
     id: str
     score: float
-    text: str | None = Field(description="The best passage")
+    text: str | None = Field(description="The passage that earned the score")
     metadata: dict[str, Any]
+    passage: int = Field(description="Its number in the document, from 0")
+    headings: list[str] = Field(description="Of the sections that it lies in, outermost first")
+    context: str | None = Field(description="Its text with its neighbours', if that was asked for")
     explanation: list[Alignment] | None = None
     heatmap: list[list[float]] | None = Field(None, description="Rows of a page's patches, from 0 to 1")
 
@@ -157,6 +207,15 @@ class Added(BaseModel):
 
 class Deleted(BaseModel):
     deleted: int
+
+
+class Updated(BaseModel):
+    updated: int
+
+
+class Ids(BaseModel):
+    ids: list[str]
+    next: str | None = Field(description="The `after` of the next page. Null on the last one")
 
 
 class Info(BaseModel):

@@ -1,5 +1,6 @@
 """The server's operations on a retriever. They block, and know nothing of HTTP."""
 
+import json
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -7,20 +8,20 @@ from typing import Any
 import numpy as np
 
 from .. import __version__
-from ..core.documents import Hit
+from ..core.documents import Document, Hit
 from ..core.text import check_text
 from ..core.tokens import token_sets
 from ..models import DEFAULT_MODEL
 from ..retriever import Retriever
 from ..stores import place
-from . import document_json, privacy, schemas
+from . import document_json, privacy, rerank, schemas
 
 Json = dict[str, Any]
 
 _NO_MODEL = "this server has no model: send vectors, or start it with --model"
+_OPTIONS = ("k", "recall", "subset", "per_document", "group_by", "context", "offset", "min_score")
 _ATTEMPTS = 3
-# A batch is searched in slices of at most this many queries, and hits.
-_SLICE_QUERIES, _SLICE_HITS = 32, 4000
+_SLICE_QUERIES = 32  # a batch is searched in slices of at most this many
 
 
 class Service:
@@ -51,16 +52,28 @@ class Service:
         """A read that costs the same however large the index is."""
         return self._index.model
 
+    def count(self) -> int:
+        return len(self._index)
+
     def info(self) -> Json:
         model = self._model()
         return {
             "documents": len(self._index),
             "dim": self._index.dim,
             "model": model and privacy.name(model),
-            "hybrid": bool(model) and self._index.capabilities.hybrid,
+            "hybrid": bool(model) and self._takes_hybrid(),
             "read_only": self.read_only,
             "version": __version__,
         }
+
+    def _takes_hybrid(self) -> bool:
+        """Asked of the index, since one that holds only pictures or bare vectors has no words to search."""
+        try:
+            if dim := self._index.dim:
+                self._index.search(np.ones((1, dim), np.float32), 1, subset=[], text="word")
+        except ValueError:
+            return False
+        return self._index.capabilities.hybrid
 
     def search(self, request: schemas.Search, attempts: int = _ATTEMPTS) -> tuple[Json, dict[str, float]]:
         """The reply, and the seconds that each stage took."""
@@ -89,12 +102,17 @@ class Service:
         else:
             for position, query in enumerate(queries):
                 check_text(query, f"query {position}")
-        size = min(_SLICE_QUERIES, _SLICE_HITS // request.k)
+        size = min(_SLICE_QUERIES, schemas.MAX_PASSAGES // request.passages)
         for start in range(0, len(queries) or 1, size):  # the options of an empty batch are checked too
             check()
             some = queries[start : start + size]
             for hits in [[]] * len(some) if searcher is None else searcher.search_many(some, **options):
                 yield {"hits": _rows(hits)}
+
+    def rerank(self, request: rerank.Rerank, check: Callable[..., None]) -> Json:
+        if (model := self._model()) is None:
+            raise ValueError("this server has no model to rerank with: start it with --model")
+        return rerank.rerank(self._retriever, privacy.name(model), request, check)
 
     def add(self, given: list[schemas.NewDocument], check: Callable[..., None]) -> Json:
         """`check` is called between the model's batches, and raises to cancel the addition."""
@@ -127,7 +145,32 @@ class Service:
     def thumbnail(self, id: str) -> bytes | None:
         return self._retriever.thumbnail(id)
 
-    def delete(self, request: schemas.Deletion) -> Json:
+    def ids(self, request: schemas.Listing) -> Json:
+        where, limit = privacy.check_filter(request.where), request.limit
+        ids = self._index.ids(where=where, after=request.after, limit=limit + 1)
+        return {"ids": ids[:limit], "next": ids[limit - 1] if len(ids) > limit else None}
+
+    def update(self, request: schemas.Update) -> Json:
+        where = privacy.check_filter(request.where)
+        most = schemas.MAX_UPDATE_BYTES // len(json.dumps(request.set))
+        if len(self._index) > most and len(self._selected(request.ids, where)) > most:
+            raise ValueError(
+                f"a set of this size can go to at most {most:,} documents at once: update them in parts"
+            )
+
+        def documents() -> Iterator[Document]:
+            yield from filter(None, self._index.get_many(self._selected(request.ids, where), vectors=False))
+
+        privacy.check_update(request.set or {}, request.unset or [], documents())
+        return {"updated": self._index.update(request.ids, where=where, set=request.set, unset=request.unset)}
+
+    def _selected(self, ids: list[str] | None, where: Json | None) -> list[str]:
+        if where is None:
+            return ids or []
+        matching = self._index.ids(where=where)
+        return matching if ids is None else list(set(ids).intersection(matching))
+
+    def delete(self, request: schemas.Selection) -> Json:
         return {"deleted": self._index.delete(request.ids, where=privacy.check_filter(request.where))}
 
     def _explain(self, query: str, hits: list[Hit], rows: list[Json]) -> None:
@@ -139,7 +182,7 @@ class Service:
     def _searcher(self, queries: Sequence[Any], request: schemas.Options) -> tuple[Any, Json]:
         """The retriever or the index, and its search options. None if the index has no model for text yet."""
         where = privacy.check_filter(request.where)
-        options = {"k": request.k, "recall": request.recall, "where": where, "subset": request.subset}
+        options = {name: getattr(request, name) for name in _OPTIONS} | {"where": where}
         if _is_text([isinstance(query, str) for query in queries], "queries"):
             if self._model() is None:
                 if self._text is False or self._index.dim:
@@ -164,6 +207,9 @@ def _rows(hits: list[Hit]) -> list[Json]:
             "score": hit.score,
             "text": hit.text,
             "metadata": privacy.metadata(hit.id, hit.metadata),
+            "passage": hit.passage,
+            "headings": hit.headings,
+            "context": hit.context,
         }
         for hit in hits
     ]

@@ -122,6 +122,7 @@ export function card(hit, query, narrow) {
     { className: "body" },
     element("div", { className: "heading" }, element("h2", {}, name), score),
     element("p", { className: "place" }, place.filter((part) => typeof part === "string" && part).join(" · ")),
+    hit.headings.length > 0 && element("p", { className: "path" }, hit.headings.join(" › ")),
     text,
     element("div", { className: "tags" }, more, ...tags(hit, narrow)),
   );

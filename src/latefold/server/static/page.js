@@ -8,11 +8,19 @@ const $ = (id) => document.getElementById(id);
 const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 const milliseconds = (value) => `${value.toFixed(value < 10 ? 1 : 0)} ms`;
 
+const DEEPEST = 1000; // the server's limit on offset + k
+
 let running;
 
-function show({ cards = [], status = "", heading, advice, error = false, locked = false }) {
-  for (const image of $("hits").querySelectorAll("img")) URL.revokeObjectURL(image.src);
-  $("hits").replaceChildren(...cards);
+/** `next` is the request for the hits that follow these, if there may be any. */
+function show({ cards = [], next, status = "", heading, advice, error = false, locked = false }, append = false) {
+  if (!append) {
+    for (const image of $("hits").querySelectorAll("img")) URL.revokeObjectURL(image.src);
+    $("hits").replaceChildren();
+  }
+  $("hits").append(...cards);
+  $("next").hidden = !next;
+  $("next").onclick = () => more(next);
   $("hits").ariaBusy = "false";
   $("status").textContent = status;
   $("legend").hidden = !$("hits").querySelector("mark");
@@ -52,7 +60,7 @@ async function outcome(signal) {
   if (!info.documents) return { heading: "This index is empty", advice: "Add files with latefold index, then search." };
 
   const text = $("query").value;
-  const body = { query: text, k: Number($("k").value), where: filters.where() };
+  const body = { query: text, k: Number($("k").value), offset: 0, where: filters.where() };
   if (info.model) {
     const advice = "Whole questions work best. Press / to type, and ↓ and ↑ to move through the hits.";
     if (!text.trim()) return { heading: `Search ${count(info.documents, "document")}`, advice };
@@ -65,16 +73,25 @@ async function outcome(signal) {
       return byVectors(info);
     }
   }
+  return results(body, signal);
+}
 
+async function results(body, signal) {
   $("status").textContent = "Searching…";
   const start = performance.now();
   const response = await call("search", body, signal);
   const { hits } = parse(await response.text());
   const stages = [...(response.headers.get("Server-Timing") ?? "").matchAll(/(\w+);dur=([\d.]+)/g)];
   const timings = stages.map(([, stage, time]) => ` · ${stage} ${milliseconds(Number(time))}`).join("");
-  const status = `${count(hits.length, "hit")} in ${milliseconds(performance.now() - start)}${timings}`;
+  const offset = body.offset + hits.length;
+  const status = `${count(offset, "hit")} in ${milliseconds(performance.now() - start)}${timings}`;
   filters.suggest(hits);
-  if (hits.length) return { status, cards: hits.map((hit) => card(hit, text, narrow)) };
+  const next = hits.length === body.k && offset + body.k <= DEEPEST && { ...body, offset };
+  const text = typeof body.query === "string" ? body.query : "";
+  if (offset) return { status, next, cards: hits.map((hit) => card(hit, text, narrow)) };
+  if (body.hybrid && /["“”]/.test(text)) {
+    return { status, heading: "No document has the quoted words", advice: "Remove the quotation marks, or any filters." };
+  }
   return { status, heading: "No document passes the filters", advice: "Remove one, or check its spelling and letter case." };
 }
 
@@ -83,8 +100,18 @@ async function search() {
   const { signal } = (running = new AbortController());
   document.title = [$("query").value.slice(0, 80), "latefold"].filter(Boolean).join(" · ");
   $("hits").ariaBusy = "true";
+  $("next").hidden = true;
   const view = await outcome(signal).catch(failure);
   if (!signal.aborted) show(view);
+}
+
+async function more(body) {
+  running.abort(); // or a double click would add the same hits twice
+  const { signal } = (running = new AbortController());
+  const view = await results(body, signal).catch((error) => ({ next: body, status: failure(error).advice }));
+  if (signal.aborted) return;
+  show(view, true);
+  view.cards?.[0]?.focus();
 }
 
 function restore() {
@@ -92,7 +119,7 @@ function restore() {
   $("query").value = state.get("q") ?? "";
   $("k").value = state.get("k");
   $("k").value ||= "10";
-  $("hybrid").checked = state.has("hybrid");
+  $("hybrid").checked = state.get("hybrid") !== "0";
   filters.clear();
   const values = state.getAll("f");
   while (values.length >= 3) filters.add(values.splice(0, 3));
@@ -102,7 +129,7 @@ function restore() {
 $("search").onsubmit = (event) => {
   event.preventDefault();
   const state = new URLSearchParams({ q: $("query").value, k: $("k").value });
-  if ($("hybrid").checked) state.set("hybrid", "1");
+  if (!$("hybrid").checked) state.set("hybrid", "0");
   for (const value of filters.read().flat()) state.append("f", value);
   if (location.hash !== `#${state}`) history.pushState(null, "", `#${state}`);
   search();
