@@ -57,6 +57,7 @@ def test_search(cli, docs):
     path = str(Path.cwd() / "docs2/README.md")
     [hit] = cli("search", "ix", "how long do cats sleep?", "-k", "1", "--json")["hits"]
     assert hit.pop("score") > 10
+    assert [hit.pop(field) for field in ("passage", "headings", "context")] == [0, [], None]
     assert hit == {"id": path, "text": "A cat sleeps for most of the day.", "metadata": {"source": path}}
     printed = cli("search", "ix", "card refunds")
     assert printed.startswith("1. docs/README.md")

@@ -12,13 +12,16 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from .. import __version__
-from . import backup, check, delete, eval, index, info, prepare, search, serve, tune
+from . import backup, check, delete, eval, export, index, info, prepare, rerank, search, serve, tune, update
 from .terminal import fail
 
 COMMANDS = {
     "index": index,
     "search": search,
+    "rerank": rerank,
+    "update": update,
     "delete": delete,
+    "export": export,
     "info": info,
     "check": check,
     "backup": backup,

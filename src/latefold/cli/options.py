@@ -17,15 +17,18 @@ def add_device(parser: argparse.ArgumentParser) -> None:
 
 def add_where(parser: Any) -> None:
     parser.add_argument(
-        "--where", metavar="JSON", type=_filter, help="""a metadata filter, like '{"year": {"$gte": 2020}}'"""
+        "--where",
+        metavar="JSON",
+        type=json_object,
+        help="""a metadata filter, like '{"year": {"$gte": 2020}}'""",
     )
 
 
-def _filter(text: str) -> dict[str, Any]:
+def json_object(text: str) -> dict[str, Any]:
     try:
-        where = json.loads(text)
+        parsed = json.loads(text)
     except json.JSONDecodeError:
-        where = None
-    if not isinstance(where, dict):
+        parsed = None
+    if not isinstance(parsed, dict):
         raise argparse.ArgumentTypeError(f"""{text!r} is not a JSON object like '{{"tenant": "acme"}}'""")
-    return where
+    return parsed

@@ -9,6 +9,8 @@ from ..core.messages import shorten
 from . import options, terminal
 from .terminal import escape
 
+_OPTIONS = ("recall", "where", "hybrid", "per_document", "group_by", "context", "offset", "min_score")
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("query", metavar="QUESTION")
@@ -21,9 +23,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="R",
         help="the share of the exact best hits to find; 1 scores every document (default: 0.95)",
     )
+    parser.add_argument("--hybrid", action="store_true", help="also score by the question's words (BM25)")
     parser.add_argument(
-        "--hybrid", action="store_true", help="also rank by the question's words (BM25), and fuse the ranks"
+        "--per-document", type=int, default=1, metavar="N", help="passages from one document (default: 1)"
     )
+    parser.add_argument("--group-by", metavar="KEY", help="apply --per-document to each value of this key")
+    parser.add_argument(
+        "--context", type=int, default=0, metavar="N", help="show this many passages on each side of a hit"
+    )
+    parser.add_argument("--offset", type=int, default=0, metavar="N", help="skip the hits of earlier pages")
+    parser.add_argument("--min-score", type=float, metavar="S", help="drop the hits that score less")
     parser.add_argument(
         "--explain", action="store_true", help="show each query token's best match and its share of the score"
     )
@@ -41,12 +50,12 @@ def run(args: argparse.Namespace) -> int:
         terminal.progress() as bars,
     ):
         bars.add_task("Loading the model", total=None)
-        hits = retriever.search(args.query, args.k, recall=args.recall, where=args.where, hybrid=args.hybrid)
+        hits = retriever.search(args.query, args.k, **{name: getattr(args, name) for name in _OPTIONS})
         alignments = retriever.explain(args.query, hits) if args.explain or not args.json else []
         maps = retriever.heatmaps(args.query, hits) if args.explain else [None] * len(hits)
 
     if args.json:
-        fields = ("id", "score", "text", "metadata")
+        fields = ("id", "score", "text", "metadata", "passage", "headings", "context")
         rows = [{field: getattr(hit, field) for field in fields} for hit in hits]
         for row, alignment in zip(rows, alignments, strict=False):
             row["explanation"] = explanation(args.query, row["text"], alignment)
@@ -58,14 +67,18 @@ def run(args: argparse.Namespace) -> int:
     if not hits:
         terminal.say("No hits.")
     console = terminal.console()
-    for rank, (hit, alignment, heat) in enumerate(zip(hits, alignments, maps, strict=True), 1):
+    for rank, (hit, alignment, heat) in enumerate(zip(hits, alignments, maps, strict=True), args.offset + 1):
         name = escape(shorten(hit.id))
         title = escape(" ".join(str(hit.metadata.get("title", "")).split())[:100])
-        score = f"{hit.score:.{4 if args.hybrid else 2}f}"
-        heading = Text.assemble(f"{rank}. ", (name, "bold cyan"), (f"  {score}  ", "dim"), title)
+        heading = Text.assemble(f"{rank}. ", (name, "bold cyan"), (f"  {hit.score:.2f}  ", "dim"), title)
         heading.rstrip()
         terminal.say(heading)
-        if hit.text:
+        if hit.headings:
+            console.print(Padding(Text(escape(" > ".join(hit.headings)), "cyan"), (0, 0, 0, 3), expand=False))
+        if hit.context:
+            whole = "\n".join(map(escape, hit.context.strip().expandtabs(4).splitlines()))
+            console.print(Padding(Text(whole), (0, 0, 0, 3), expand=False))
+        elif hit.text:
             body = snippet(hit.text, alignment, styled=console.color_system is not None)
             console.print(Padding(body, (0, 0, 0, 3), expand=False))
         if args.explain:

@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     writes = parser.add_mutually_exclusive_group()
     writes.add_argument("--create", action="store_true", help="make the index if there is none")
-    writes.add_argument("--read-only", action="store_true", help="refuse to add and delete")
+    writes.add_argument("--read-only", action="store_true", help="refuse to add, update and delete")
     parser.add_argument("--no-model", action="store_true", help="take only vectors, and load no model")
     options.add_model(parser)
     options.add_device(parser)
