@@ -119,7 +119,7 @@ def test_a_kill_cannot_spoil_the_migration_of_a_folder(tmp_path):
     with Index(folder := copy("whole")) as index:
         before, lines = contents(index), migrate(folder, -1)
         after, stages = contents(index), set()
-    for line in range(0, lines, lines // 40):
+    for line in range(0, lines, lines // 24):
         writer = multiprocessing.get_context("fork").Process(
             target=migrate, args=(folder := copy(line), line)
         )

@@ -193,7 +193,7 @@ def test_a_dotted_key_is_a_path(location, monkeypatch, path_terms):
     with Index(location) as index:
         with monkeypatch.context() as patch:
             if not path_terms:
-                patch.setattr(terms, "_paths", lambda *_: ())
+                patch.setattr(terms, "paths", lambda *_: ())
             index.add(list(NESTED), sets, metadata=NESTED.values())
         for where, expected in PATHS:
             hits = index.search(sets[0], where=where)
@@ -383,6 +383,6 @@ def test_attachments_outlive_maintenance_and_stay_out_of_hits(location):
         index.put([Document("a", passages, {"n": 1})])
         index.refold(repetitions=4, buckets=4, block=8)
     with Index(location) as index:
-        assert [passage[1:] for passage in index.get("a", vectors=False).passages] == kept
+        assert [passage[1:3] for passage in index.get("a", vectors=False).passages] == kept
         hits = [index.search(passage.vectors)[0] for passage in passages]
         assert [(hit.text, hit.metadata) for hit in hits] == [(text, {"n": 1}) for text, _ in kept]

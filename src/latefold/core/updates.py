@@ -32,8 +32,7 @@ class Update:
         for key, value in self._values.items():
             if key.count(".") >= MAX_METADATA_DEPTH:
                 raise ValueError(f"the key {key!r:.60} nests past the limit of {MAX_METADATA_DEPTH} levels")
-            steps = key.split(".")
-            for outer in (".".join(steps[:count]) for count in range(1, len(steps))):
+            for outer in _outer_keys(key):
                 if outer in self._values and not (value is self._values[outer] is _UNSET):
                     raise ValueError(
                         f"the key {key!r:.60} lies inside {outer!r:.60}: change only one of them"
@@ -52,11 +51,16 @@ class Update:
                     f"document {id!r} has no place for {key!r:.60}, since that path meets a value that is "
                     f"not an object, or a list with no such item: set {steps[0]!r:.60} as a whole"
                 )
-            if isinstance(value, dict | list):
-                for other in [other for other in metadata if other.startswith(f"{key}.")]:
-                    if exists({"": value}, other[len(key) :]):  # it would hide that part of the new value
-                        del metadata[other]
+        for key in [key for key in metadata if "." in key]:
+            # Spelt out at the top level, it would hide that part of a new object.
+            if any(exists({"": self._values.get(outer)}, key[len(outer) :]) for outer in _outer_keys(key)):
+                del metadata[key]
         return metadata_json(id, metadata)
+
+
+def _outer_keys(key: str) -> list[str]:
+    steps = key.split(".", MAX_METADATA_DEPTH)
+    return [".".join(steps[:count]) for count in range(1, len(steps))]
 
 
 def _assign(holder: Any, steps: list[str], value: Any, create: bool) -> bool:

@@ -91,4 +91,7 @@ def _sample(transaction: Transaction, rows: int, tokens: float) -> tuple[TokenSe
         lengths += live.segment.lengths[chosen].tolist()
         assignments += live.segment.partitions[chosen].tolist()
         drawn -= live.rows
-    return transaction.trained.tokens.decode(records, lengths), np.array(assignments)
+    sample = transaction.trained.tokens.decode(records, lengths)
+    # A record of zeros decodes to padding, which no encoder trains on.
+    usable = [item for item, each in enumerate(sample.arrays) if each.any()] or list(range(len(sample)))
+    return sample.take(usable), np.array(assignments)[usable]

@@ -13,6 +13,7 @@ from ...core.documents import Metadata
 from ...core.errors import damage_in
 from ...core.filters import Filter
 from ...core.ids import IdSet, id_hash
+from ...core.updates import Update
 from ...training.trained_state import TrainedState
 from .overlay import Overlay
 from .segment import Rows, Segment
@@ -61,11 +62,22 @@ class LiveSegment:
         with damage_in(f"an update of {self.segment.name}"):
             return read_metadata(text)
 
+    def metadata_after(self, first: int, update: Update) -> str:
+        try:
+            return update.apply(self.segment.id(first), self.metadata(first))
+        except ValueError:
+            self._check_metadata(first)  # the fault may be damage, and not the update's
+            raise
+
+    def _check_metadata(self, first: int) -> None:
+        with damage_in(self.segment.name):
+            metadata_json(self.segment.id(first), self.metadata(first))
+
     def check(self) -> None:
         self.segment.check()
-        with damage_in(f"an update of {self.segment.name}"):
-            for row in (row for layer in self.overlay.layers for row in layer.texts):
-                metadata_json(self.segment.id(row), self.metadata(row))
+        for layer in self.overlay.layers:
+            for first in layer.texts:
+                self._check_metadata(first)
 
     def take(self, rows: np.ndarray) -> Rows:
         taken = self.segment.take(rows)

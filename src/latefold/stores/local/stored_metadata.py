@@ -100,10 +100,11 @@ class StoredMetadata:
     def index_arrays(texts: Sequence[str]) -> dict[str, np.ndarray]:
         """The arrays that index the commonest keys and paths of these rows."""
         held, counts = [text for text in texts if text != "{}"], Counter[str]()
-        for entry in parsed(held[:: len(held) // _SAMPLE_ROWS + 1]):
-            every = (path for key, value in entry.items() for path in paths(key, value))
-            counts.update(list(dict.fromkeys(islice(every, _SAMPLE_PATHS))))
-        return _key_arrays(texts, [key for key, _ in counts.most_common(_KEYS)]) if counts else {}
+        with damage_in("a segment's metadata"):  # a merge copies it unread
+            for entry in parsed(held[:: len(held) // _SAMPLE_ROWS + 1]):
+                every = (path for key, value in entry.items() for path in paths(key, value))
+                counts.update(list(dict.fromkeys(islice(every, _SAMPLE_PATHS))))
+            return _key_arrays(texts, [key for key, _ in counts.most_common(_KEYS)]) if counts else {}
 
 
 def _key_arrays(texts: Sequence[str] | Strings, keys: list[str]) -> dict[str, np.ndarray]:

@@ -155,7 +155,7 @@ class Transaction(ExitStack):
         count = 0
         for position, live in enumerate(self.segments):
             if firsts := live.select(where, ids):
-                texts = {row: update.apply(live.segment.id(row), live.metadata(row)) for row in firsts}
+                texts = {row: live.metadata_after(row, update) for row in firsts}
                 self.segments[position] = live.updated(texts)
                 self._updated[live.segment.name] |= texts
                 count += len(firsts)
