@@ -1,17 +1,18 @@
-"""nDCG@10 of MaxSim, BM25 and their fusion, on one thread: `python -m benchmarks.hybrid [SOURCE...]`.
+"""nDCG@10 of MaxSim and of hybrid search, on one thread: `python -m benchmarks.hybrid [SOURCE...]`.
 
 A source is a BEIR-layout folder with judgments. Each document is one passage, with its whole text.
+A hybrid search takes quotation marks as a demand for the phrase, which these collections' authors did not
+mean, so it is measured both with and without them.
 """
 
 import argparse
+import re
 import time
 
 import ir_measures
 
 from latefold import Document, Index, Passage
-from latefold.stores.local.bm25 import Bm25
 from latefold.stores.local.keywords import Keywords
-from latefold.stores.protocol import Search
 
 from .datasets import load, texts
 from .measure import table
@@ -24,8 +25,10 @@ def report(source: str) -> str:
     index.put(Document(id_, [Passage(vectors, corpus[id_])]) for id_, vectors in documents)
     ways = {
         "MaxSim": lambda vectors, _: index.search(vectors),
-        "BM25": lambda _, text: Bm25(index.store.snapshot, Search(10, 1.0, None, None, None)).search(text),
         "Hybrid": lambda vectors, text: index.search(vectors, text=text),
+        "Hybrid, quotes removed": lambda vectors, text: index.search(
+            vectors, text=re.sub('["“”„]', " ", text)
+        ),
     }
     queries = {id_: (each, questions[id_]) for id_, each in zip(data.query_ids, data.queries, strict=True)}
     rows, measure = [], ir_measures.nDCG @ 10
@@ -37,7 +40,7 @@ def report(source: str) -> str:
         # By position, or the evaluator would put tied scores in an order of its own.
         run = {id_: {hit.id: -float(rank) for rank, hit in enumerate(hits)} for id_, hits in found.items()}
         ndcg = ir_measures.calc_aggregate([measure], data.qrels, run)[measure]
-        rows.append([name, f"{ndcg:.3f}", f"{milliseconds:.1f}"])
+        rows.append([name, f"{ndcg:.4f}", f"{milliseconds:.2f}"])
     start = time.process_time()
     size = sum(array.nbytes for array in Keywords.arrays([corpus[id_] for id_ in data.ids]).values())
     cost = f"{size / index.info()['bytes']:.1%} of the index and {time.process_time() - start:.1f} s to index"

@@ -6,7 +6,7 @@ from .codecs.token_codec import TokenCodec
 from .index import Index
 from .kernels.fold import Plan
 from .scoring import maxsim
-from .search import cascade, depth
+from .search import cascade, depth, postings
 from .search.encoding_scan import EncodingScan
 from .search.segment_table import MASK
 
@@ -14,12 +14,16 @@ _DIM = 16
 
 
 def add() -> None:
-    """And what explaining a hit needs."""
+    """And what explaining a hit and a hybrid search need."""
     documents = np.random.default_rng(0).standard_normal((4, 8, _DIM), np.float32)
     with Index(threads=1) as index:
         index.add(list("abcd"), documents)
         index.explain(documents[0], "a")
     maxsim(documents[0], documents)
+    table, numbers, alive = np.zeros((0, 1), np.int64), np.zeros(1, np.int64), np.zeros(0, bool)
+    spans, _, _ = postings.find(table, np.frombuffer(b"", np.uint8), numbers, alive)
+    postings.bm25(table, spans, np.zeros(0, np.float32), np.zeros(0, np.float32))
+    postings.intersect(table, spans, numbers, alive)
 
 
 def search() -> None:

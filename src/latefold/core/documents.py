@@ -49,7 +49,7 @@ class Hit:
 
     `context`, if it was asked for, is that passage's text together with its neighbours'.
 
-    `score` is MaxSim or, in a hybrid search, the sum of 1 / (60 + rank) over the two rankings.
+    `score` is MaxSim or, in a hybrid search, MaxSim plus the passage's keyword score.
     """
 
     id: str

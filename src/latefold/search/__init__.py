@@ -1,1 +1,1 @@
-"""How a search runs: its stages, how deep it goes, what it costs, and how rankings are fused."""
+"""How a search runs: its stages, how deep it goes, what it costs, and how scores are fused."""

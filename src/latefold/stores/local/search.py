@@ -110,12 +110,17 @@ class View:
             for start, stop in zip(strata.starts, strata.stops, strict=True)
         ]
 
-    def search(self, queries: TokenSets, search: Search) -> list[list[Hit]]:
+    def rank(self, queries: TokenSets, search: Search) -> tuple[np.ndarray, np.ndarray]:
+        """Each query's best rows, with -1 past the last, and their scores."""
         source, strata, request = self.request(search)
         layout = self.trained.tokens.layout
         rows, scores, _ = cascade.search(
             source, layout, self.table, strata, request, queries.addresses, queries.lengths
         )
+        return rows, scores
+
+    def search(self, queries: TokenSets, search: Search) -> list[list[Hit]]:
+        rows, scores = self.rank(queries, search)
         return list(map(self.hits, rows.tolist(), scores.tolist()))
 
     def hits(self, rows: list[int], scores: list[float]) -> list[Hit]:

@@ -168,6 +168,8 @@ class LocalStore:
 
     def passage_scores(self, query: np.ndarray, text: str | None, ids: Sequence[str]) -> list[np.ndarray]:
         snapshot = self.snapshot
+        if text is not None:
+            return hybrid.passage_scores(snapshot, query, text, ids)
         return [passage_scores(snapshot, query, id) for id in ids]
 
     def ids(self, where: Filter | None) -> list[str]:
@@ -192,9 +194,7 @@ class LocalStore:
     def _ranked(self, snapshot: Snapshot, queries: TokenSets, search: Search) -> list[list[Hit]]:
         if search.texts is None:
             return self._search(snapshot, queries, search, self._threads)
-        return hybrid.search(
-            snapshot, queries, search, lambda *asked: self._search(snapshot, *asked, self._threads)
-        )
+        return hybrid.search(snapshot, queries, search, self._search, self._threads)
 
     def info(self) -> dict[str, Any]:
         snapshot = self.snapshot
