@@ -78,7 +78,7 @@ def test_markup_stays_text_and_nothing_comes_from_elsewhere(page, address):
     search(page, MARKUP)
     hit = page.locator(".hit", has=page.get_by_role("heading", name=MARKUP))
     expect(hit.locator(".passage")).to_have_text(TEXTS[MARKUP])
-    expect(page.get_by_role("status")).to_contain_text("5 hits in")
+    expect(page.get_by_role("status")).to_contain_text("1 hit in")  # only it has the quoted words
     assert page.locator("#hits script, .body img").count() == 0
     assert page.evaluate("window.ran") is None
     assert all(each.startswith(address) for each in requests)
@@ -147,6 +147,8 @@ def test_headings_more_hits_and_hybrid_by_default(page):
         page.reload()
         expect(names).to_have_count(10)
         assert [each["hybrid"] for each in bodies[3:]] == [False, False]
+        page.goto(f'{client.base_url}#q="nap+cat"')
+        expect(page.get_by_text("No document has the quoted words")).to_be_visible()
 
 
 def test_a_64_bit_number_is_shown_and_filtered_exactly(page, address):

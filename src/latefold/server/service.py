@@ -70,7 +70,7 @@ class Service:
         """Asked of the index, since one that holds only pictures or bare vectors has no words to search."""
         try:
             if dim := self._index.dim:
-                self._index.search(np.ones((1, dim), np.float32), 1, subset=[], text="word")
+                self._index.search(np.ones((1, dim), np.float32), 1, text="word")
         except ValueError:
             return False
         return self._index.capabilities.hybrid
