@@ -10,6 +10,7 @@ from ..core.filters import NULL, Filter, In, Not, Scalar, values_of
 
 BestDocuments = Callable[[int, Filter | None], list[Hit]]  # so many, among those that pass one more filter
 BestPassages = Callable[[list[Hit], int], list[Hit]]  # up to so many of each of these hits' documents
+_SPARE = 500  # documents: asking for more saves rounds, but only a few of them can be kept
 
 
 class _Groups:
@@ -87,4 +88,4 @@ class HitSelection:
             hits += groups.admit(found, count - len(hits))
             if len(hits) == count or len(found) < asked:
                 return sorted(hits, key=attrgetter("score"), reverse=True)
-            asked += asked // 2
+            asked = min(asked + asked // 2, 2 * count + _SPARE)
