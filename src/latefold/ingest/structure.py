@@ -101,7 +101,8 @@ class Structure:
         source = _FRONT_MATTER.sub(
             lambda match: re.sub(r"[^\r\n]", " ", match[0]), text.removeprefix("\ufeff")
         )
-        for token, following in pairwise([*_parser().parse(source), None]):
+        tokens = _parser().parse(source)
+        for token, following in pairwise(tokens + tokens[-1:]):
             if not token.map or token.type == "inline":
                 continue
             edges = lines[token.map[0] : token.map[1] + 1]
