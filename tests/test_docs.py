@@ -64,7 +64,7 @@ def test_every_extra_that_an_error_names_exists():
 
 @pytest.mark.parametrize(
     ("extra", "packages"),
-    [("gpu", ["torch", "triton"]), ("text", ["sentence-transformers"]), ("ray", ["ray"])],
+    [("gpu", ["torch", "triton"]), ("pq", ["faiss-cpu"]), ("ray", ["ray"])],
 )
 def test_a_missing_extra_names_its_own_packages_and_never_latefold(extra, packages):
     with pytest.raises(ImportError, match=f"needs not_installed, which comes with the '{extra}'") as caught:

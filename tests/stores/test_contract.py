@@ -386,3 +386,11 @@ def test_attachments_outlive_maintenance_and_stay_out_of_hits(location):
         assert [passage[1:3] for passage in index.get("a", vectors=False).passages] == kept
         hits = [index.search(passage.vectors)[0] for passage in passages]
         assert [(hit.text, hit.metadata) for hit in hits] == [(text, {"n": 1}) for text, _ in kept]
+
+
+def test_tokens_that_round_to_zero_do_not_stop_retraining(location):
+    documents = oracle.topical(1, 40)
+    with Index(location) as index:
+        index.add([*oracle.names(40), "faint"], [*documents, np.full((3, 32), 1e-42)])
+        index.optimize()
+        assert len(index) == 41 and index.search(documents[7], 1)[0].id == "7"

@@ -105,6 +105,10 @@ class Encoder:
         sample = self._checked(documents, "the document")
         if not len(sample):
             raise ValueError("there are no documents to centre on: give at least one")
+        return self.centered_on(sample)
+
+    def centered_on(self, sample: TokenSets) -> "Encoder":
+        """`centered`, for sets that need no validation. Stored tokens may have been rounded to zero."""
         mean = sum(tokens.sum(axis=0, dtype=np.float64) for tokens in sample.arrays) / sample.lengths.sum()
         length = float(np.linalg.norm(mean))
         direction = mean / (length or 1)

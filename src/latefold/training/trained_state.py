@@ -83,7 +83,7 @@ class Partition:
         if (center.shape, mean.shape) != ((encoder.dim,), (-(-encoder.size // 8) * 8,)):
             raise ValueError("its encoder does not match its centre or its codes")
         typical = np.array(_stored(arrays, "typical")) if "typical" in arrays else None
-        if typical is not None and (typical.shape != (2,) or typical.min() <= 0):
+        if typical is not None and (typical.shape != (2,) or typical.min() < 1e-20):
             raise ValueError("its typical reach and length are out of range")
         return cls(center, encoder, EncodingCodec(encoding, mean, book), typical)
 
@@ -115,7 +115,7 @@ class TrainedState:
         base = self.given or Encoder(sample.dim, repetitions=shape[0], buckets=shape[1], block=shape[2])
         for partition in np.unique(assignments):
             members = sample.take(np.flatnonzero(assignments == partition))
-            encoder = self.given or base.centered(members.arrays)
+            encoder = self.given or base.centered_on(members)
             few = members.take(
                 range(0, len(members), -(-len(members) // EncodingCodec.sample_size(encoding)))
             )

@@ -91,7 +91,4 @@ def _sample(transaction: Transaction, rows: int, tokens: float) -> tuple[TokenSe
         lengths += live.segment.lengths[chosen].tolist()
         assignments += live.segment.partitions[chosen].tolist()
         drawn -= live.rows
-    sample = transaction.trained.tokens.decode(records, lengths)
-    # A record of zeros decodes to padding, which no encoder trains on.
-    usable = [item for item, each in enumerate(sample.arrays) if each.any()] or list(range(len(sample)))
-    return sample.take(usable), np.array(assignments)[usable]
+    return transaction.trained.tokens.decode(records, lengths), np.array(assignments)
