@@ -1,19 +1,18 @@
 """An index and the model that fills it: text or pages in, ranked hits out."""
 
-import functools
 import itertools
 import logging
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
-from . import models
+from . import explaining, models
 from .core.arguments import check_count
-from .core.documents import Document, Hit, Match, Metadata
+from .core.documents import Document, Hit, Metadata
 from .core.reiterable import reiterable
 from .core.text import check_text
 from .core.tokens import zip_columns
@@ -28,18 +27,6 @@ from .scoring import maxsim
 
 _FUSED = 100  # hits read at a time, to find those that hold an unreadable query's words
 _SHORTEST_PASSAGE = 16  # tokens, of which the model's own take about three
-
-
-class Alignment(NamedTuple):
-    """A query token and its best match, as (start, end) in the query and in the hit's text.
-
-    A span is None for a token that the model added, such as the query's padding.
-    """
-
-    query_span: models.Span | None
-    text_span: models.Span | None
-    score: float
-    share: float
 
 
 class Retriever:
@@ -270,45 +257,17 @@ class Retriever:
             ]
         return sorted(enumerate(scores), key=lambda scored: -scored[1])[:k]
 
-    def explain(self, query: str, hits: Iterable[Hit]) -> list[list[Alignment]]:
+    def explain(self, query: str, hits: Iterable[Hit]) -> list[list[explaining.Alignment]]:
         """Why each hit scored as it did: one `Alignment` for each query token, with shares that sum to 1."""
         check_text(query, "the query")
-        model, hits = self.load_model(), list(hits)
-        vectors, [query_spans] = self._encoded(model, query), model.spans([query], "query")
-        texts = [hit.text for hit in hits if hit.text]
-        text_spans = dict(zip(texts, model.spans(texts, "document"), strict=True))
-
-        asked = [_span(query_spans, token) for token in range(len(vectors))]
-
-        def align(hit: Hit, matches: list[Match]) -> list[Alignment]:
-            spans = text_spans[hit.text] if hit.text else []
-            _, tokens, scores, shares = zip(*matches, strict=True)
-            found = {token: _span(spans, token) for token in set(tokens)}
-            return list(map(Alignment, asked, map(found.get, tokens), scores, shares))
-
-        return list(
-            map(align, hits, self.index.explain_many(vectors, [(hit.id, hit.passage) for hit in hits]))
-        )
+        model = self.load_model()
+        return explaining.alignments(self.index, model, query, self._encoded(model, query), list(hits))
 
     def heatmaps(self, query: str, hits: Iterable[Hit]) -> list[np.ndarray | None]:
         """Where each page answers the query: (rows, columns) of 0 to 1 over its thumbnail. None for text."""
         check_text(query, "the query")
-        if isinstance(self.load_model(), models.TextModel):
-            return [None for _ in hits]
-
-        @functools.cache
-        def words() -> np.ndarray:
-            # The model's own tokens match the same patches whatever is asked.
-            model = self.load_model()
-            vectors, own = self._encoded(model, query), list(map(bool, model.spans([query], "query")[0]))
-            return vectors[own] if any(own) else vectors
-
-        def heatmap(hit: Hit) -> np.ndarray | None:
-            page = self.get(hit.id) if Preview.of(self.index.get(hit.id, vectors=False)) else None
-            preview = Preview.of(page)
-            return preview.heatmap(words(), page.vectors) if page and preview else None
-
-        return [heatmap(hit) for hit in hits]
+        model = self.load_model()
+        return explaining.heatmaps(self.index, model, query, lambda: self._encoded(model, query), hits)
 
     def thumbnail(self, id: str) -> bytes | None:
         """A page's picture as a small JPEG, from the index itself. None for text, or an unknown id."""
@@ -348,10 +307,6 @@ class Retriever:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _span(spans: models.Spans, token: int) -> models.Span | None:
-    return spans[token] if token < len(spans) else None
 
 
 def _with_words(

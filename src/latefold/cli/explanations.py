@@ -8,7 +8,7 @@ from rich.panel import Panel
 from rich.table import Column, Table
 from rich.text import Text
 
-from ..retriever import Alignment
+from ..explaining import Alignment
 from .terminal import escape
 
 

@@ -4,7 +4,7 @@ import re
 
 from rich.text import Text
 
-from ..retriever import Alignment
+from ..explaining import Alignment
 from .terminal import escape
 
 _WORDS = 48

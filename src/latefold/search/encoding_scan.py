@@ -35,7 +35,7 @@ def encoding_scan(trained: TrainedState, scanned_repetitions: int) -> EncodingSc
     if trained not in _SCANS:
         partitions = trained.partitions
         _SCANS[trained] = EncodingScan(
-            partitions[0].encoder.config.plan(searching=trained.given is None),
+            partitions[0].encoder.config.plan(searching=trained.user_encoder is None),
             np.stack([each.encoder.plan.shifts for each in partitions]),
             KINDS[partitions[0].codec.kind],
             np.stack([each.codec.book for each in partitions]),
@@ -43,7 +43,7 @@ def encoding_scan(trained: TrainedState, scanned_repetitions: int) -> EncodingSc
     whole = _SCANS[trained]
     return (
         whole
-        if trained.given
+        if trained.user_encoder
         else whole._replace(plan=whole.plan._replace(scanned_repetitions=scanned_repetitions))
     )
 

@@ -134,7 +134,7 @@ def check_settings(token_bits: Any, dim: Any, model: Any, shape: Any, *counts: A
 
 
 def check_refoldable(trained: TrainedState | None) -> None:
-    if trained and trained.given:
+    if trained and trained.user_encoder:
         raise ValueError("this index keeps the encoder that it was given: make a new one to change it")
 
 
@@ -142,7 +142,7 @@ def describe(trained: TrainedState | None, encoding: str) -> dict[str, Any]:
     """The entries of `info` that describe the encoder."""
     encoder = trained and trained.encoder
     return {
-        "encoder": "given" if trained and trained.given else "fitted",
+        "encoder": "given" if trained and trained.user_encoder else "fitted",
         "encoding": encoding,
         "encoding_size": encoder and encoder.size,
         "encoding_shape": encoder and encoder.shape,

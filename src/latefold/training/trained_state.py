@@ -94,12 +94,12 @@ class TrainedState:
 
     tokens: TokenCodec
     partitions: tuple[Partition, ...] = ()
-    given: Encoder | None = None  # the user's own encoder, which training never changes
+    user_encoder: Encoder | None = None  # the user's own encoder, which training never changes
 
     @property
     def encoder(self) -> Encoder | None:
         """The first partition's encoder. The others differ from it only in their centres."""
-        return self.partitions[0].encoder if self.partitions else self.given
+        return self.partitions[0].encoder if self.partitions else self.user_encoder
 
     @cached_property
     def centers(self) -> np.ndarray:
@@ -112,10 +112,12 @@ class TrainedState:
         moments = Moments(sample)
         centers, partitions = moments.centers(most), []
         assignments = moments.nearest(centers)
-        base = self.given or Encoder(sample.dim, repetitions=shape[0], buckets=shape[1], block=shape[2])
+        base = self.user_encoder or Encoder(
+            sample.dim, repetitions=shape[0], buckets=shape[1], block=shape[2]
+        )
         for partition in np.unique(assignments):
             members = sample.take(np.flatnonzero(assignments == partition))
-            encoder = self.given or base.centered_on(members)
+            encoder = self.user_encoder or base.centered_on(members)
             few = members.take(
                 range(0, len(members), -(-len(members) // EncodingCodec.sample_size(encoding)))
             )
@@ -137,7 +139,7 @@ class TrainedState:
     def outgrown(self, shape_for: Callable[[float], Shape], tokens: float) -> bool:
         """Whether passages of this length call for another encoder shape, by a margin that stops flapping."""
         shapes = {shape_for(tokens * factor) for factor in (0.8, 1, 1.25)}
-        return self.given is None and self.partitions[0].encoder.shape not in shapes
+        return self.user_encoder is None and self.partitions[0].encoder.shape not in shapes
 
     def grown(self, sets: TokenSets) -> "TrainedState":
         """A copy with more token centroids, if these tokens are enough to train them; otherwise `self`."""
@@ -184,10 +186,10 @@ class TrainedState:
 
     def arrays(self) -> dict[str, np.ndarray]:
         arrays = {"centroids": self.tokens.centroids}
-        if self.given:
-            arrays |= {f"given/{name}": array for name, array in self.given.config.arrays().items()}
+        if self.user_encoder:
+            arrays |= {f"given/{name}": array for name, array in self.user_encoder.config.arrays().items()}
         for number, partition in enumerate(self.partitions):
-            own = {} if self.given else partition.encoder.config.arrays()
+            own = {} if self.user_encoder else partition.encoder.config.arrays()
             own |= {"origin": partition.center, "mean": partition.codec.mean, "book": partition.codec.book}
             own |= {} if partition.typical is None else {"typical": partition.typical}
             arrays |= {f"{number}/{name}": array for name, array in own.items()}

@@ -56,12 +56,12 @@ class View:
         encoder, codec = trained.partitions[0].encoder, trained.partitions[0].codec
         costs = CostModel(encoder.shape, codec.kind, encoder.dim, self.total, self.rows, self.tokens)
         self._scan = lru_cache(16)(partial(encoding_scan, trained))
-        self._cheapest = lru_cache(16)(partial(costs.choose, may_skip=not trained.given))
+        self._cheapest = lru_cache(16)(partial(costs.choose, may_skip=not trained.user_encoder))
 
     def request(self, search: Search) -> tuple[EncodingScan, cascade.Strata, cascade.Request]:
         k, candidates = min(search.k, self.rows), min(search.candidates or 0, self.rows)
         # A user's own encoder may not be centred, so it is allowed half the misses.
-        recall = 1 - (1 - search.recall) / (2 if self.trained.given else 1)
+        recall = 1 - (1 - search.recall) / (2 if self.trained.user_encoder else 1)
         scanned_repetitions, pays = self._cheapest(k, recall)
         exhaustive = candidates == self.rows if candidates else not pays
         request = cascade.Request(k, recall, candidates and max(candidates, k), exhaustive, _POLICY)

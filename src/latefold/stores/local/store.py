@@ -52,7 +52,7 @@ class LocalStore:
             options.check_against(
                 snapshot.settings.token_bits,
                 snapshot.settings.encoding,
-                snapshot.trained.given if snapshot.trained else None,
+                snapshot.trained.user_encoder if snapshot.trained else None,
             )
         except BaseException:
             self.close()
@@ -72,7 +72,7 @@ class LocalStore:
             if transaction.trained is None:
                 transaction.change(dim=encoder.dim)
                 transaction.trained = TrainedState(
-                    TokenCodec(encoder.dim, transaction.settings.token_bits), given=encoder
+                    TokenCodec(encoder.dim, transaction.settings.token_bits), user_encoder=encoder
                 )
         return self.snapshot
 

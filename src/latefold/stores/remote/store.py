@@ -79,9 +79,9 @@ class RemoteStore:
         if options.create and self.driver.state() is None:
             self._state.create(State(options.token_bits or 8))
         while given and not (state := self._state.wait_until_idle()).generation:
-            trained = TrainedState(TokenCodec(given.dim, state.token_bits), given=given)
+            trained = TrainedState(TokenCodec(given.dim, state.token_bits), user_encoder=given)
             retraining.rebuild(self.driver, state, None, trained, None, None, loading=True)
-        held = self._read(lambda _, generation: generation.trained.given, None) if given else None
+        held = self._read(lambda _, generation: generation.trained.user_encoder, None) if given else None
         options.check_against(self._state.read().token_bits, self.driver.encoding, held)
 
     def _generation(self, state: State) -> Generation | None:
