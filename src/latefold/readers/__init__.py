@@ -8,9 +8,20 @@ from pathlib import Path
 
 from . import delimited, html, jsonl, parquet, pdf, plain
 from .columns import Columns
-from .record import Record
+from .record import NoText, Record
 
-__all__ = ["ENDINGS", "FORMATS", "TABLES", "Columns", "Record", "is_supported", "locate", "read", "walk"]
+__all__ = [
+    "ENDINGS",
+    "FORMATS",
+    "TABLES",
+    "Columns",
+    "NoText",
+    "Record",
+    "is_supported",
+    "locate",
+    "read",
+    "walk",
+]
 
 FORMATS: dict[str, Callable[[Path], Iterator[Record]]] = {
     ".txt": plain.read,
@@ -89,6 +100,8 @@ def errors_naming(path: Path) -> Iterator[None]:
     """Turn whatever goes wrong in reading a file into a ValueError that names it."""
     try:
         yield
+    except NoText as error:
+        raise NoText(f"{path}: {error}") from error
     except UnicodeEncodeError as error:
         raise ValueError(f"{path}: the file's name is not UTF-8; rename it") from error
     except UnicodeDecodeError as error:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..core.extras import require
 from ..core.text import is_blank
-from .record import Record
+from .record import NoText, Record
 
 # PDFium allows one call at a time in a process, even on different files.
 _PDFIUM = threading.RLock()
@@ -45,7 +45,7 @@ def pages(path: Path) -> list[Record]:
 def read(path: Path) -> Iterator[Record]:
     records = pages(path)
     if all(is_blank(record.text) for record in records):
-        raise ValueError("the PDF has no text; if it is a scan, run OCR on it or use an image model")
+        raise NoText("the PDF has no text; if it is a scan, run OCR on it or use an image model")
     yield from records
 
 

@@ -11,3 +11,7 @@ class Record(NamedTuple):
     id: str
     text: str
     metadata: Metadata
+
+
+class NoText(ValueError):
+    """A sound file that has no text to take, such as a scanned PDF."""
