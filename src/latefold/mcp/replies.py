@@ -3,6 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from itertools import chain, islice
 from typing import Any
 
 from ..core import filters
@@ -13,9 +14,7 @@ Json = dict[str, Any]
 
 _INTERNAL = {FILE_KEYS, "vectors_digest"}
 _TOLD_BY_PATH = {"source_folder", "source_name", "source_type"}
-_CITED = {"source": "file", "source_modified": "modified"} | {
-    key: key for key in ("page", "slide", "sheet", "row")
-}
+_CITED = {"source", "source_modified", "page", "slide", "sheet", "row"}
 _HIT_TEXT, _HIT_METADATA = 2_000, 500  # characters. A passage of the default length fits
 _KEYS, _VALUES, _VALUE_LENGTH = 40, 10, 200
 
@@ -33,7 +32,7 @@ def citation(id: str, metadata: Metadata, room: int = _HIT_METADATA) -> Json:
             continue
         size = len(encode({key: value}))
         if key in _CITED and size <= _HIT_METADATA:
-            cited[_CITED[key]] = value
+            cited[key] = value
         elif size <= room:
             cited.setdefault("metadata", {})[key] = value
             room -= size
@@ -54,24 +53,24 @@ def hit(found: Hit) -> Json:
 
 
 def metadata_keys(documents: Iterable[Metadata]) -> Json:
-    """The commonest keys, each with its range if it holds numbers or dates, or else its commonest values."""
+    """The commonest keys, nested ones by their dotted paths, each with a summary of its values."""
     holders: Counter[str] = Counter()
     values: defaultdict[str, Counter[filters.Scalar]] = defaultdict(Counter)
     for metadata in documents:
-        for key in metadata:
-            if key not in _INTERNAL and key != "source":
+        own = (filters.paths(*item) for item in metadata.items() if item[0] not in _INTERNAL)
+        for key in dict.fromkeys(chain.from_iterable(own)):
+            if key != "source" and (held := filters.values_of(metadata, key)):
                 holders[key] += 1
-                values[key].update(dict.fromkeys(filters.values_of(metadata, key), 1))
-    return {
-        key: {"documents": count} | _summary(key, values[key]) for key, count in holders.most_common(_KEYS)
-    }
+                values[key].update(dict.fromkeys(held, 1))
+    commonest = holders.most_common(_KEYS)
+    return {key: {"documents": count} | _summary(key, values[key]) for key, count in commonest}
 
 
 def _summary(key: str, counts: Counter[filters.Scalar]) -> Json:
+    """The range of many numbers or of the files' dates, and otherwise the commonest values."""
     kinds = {each.type for each in counts}
     if (kinds == {"number"} and len(counts) > _VALUES) or (key, kinds) == ("source_modified", {"string"}):
         return {"min": min(counts).value, "max": max(counts).value}
-    short = [
-        [each.value, count] for each, count in counts.most_common() if len(str(each.value)) <= _VALUE_LENGTH
-    ]
-    return {"distinct": len(counts), "commonest": short[:_VALUES]}
+    pairs = ([each.value, count] for each, count in counts.most_common())
+    short = (pair for pair in pairs if len(str(pair[0])) <= _VALUE_LENGTH)
+    return {"distinct": len(counts), "commonest": list(islice(short, _VALUES))}

@@ -55,7 +55,7 @@ class Tools:
     ) -> list[str | Image]:
         """Find the passages that best answer a question, best first.
 
-        A hit has its text, its headings, and its file (if that is not its id) with the page, slide or row.
+        A hit has its text, its headings, its source file (unless that is its id), and its page, slide or row.
         Give its id and passage to read for what surrounds it. The nearest passages come back even if none
         is relevant, and scores compare only within one search, so judge by the text.
         """
