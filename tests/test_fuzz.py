@@ -13,6 +13,7 @@ import zlib
 from contextlib import closing, suppress
 
 import numpy as np
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -57,6 +58,13 @@ def parquet(**columns):
     return saved(lambda file: pq.write_table(table, file, compression="none"))
 
 
+def workbook():
+    book = openpyxl.Workbook()
+    for row in [["Part", "Stock"], ["Pump", 4]]:
+        book.active.append(row)
+    return saved(book.save)
+
+
 def picture(kind, **options):
     return saved(lambda file: Image.effect_mandelbrot((9, 7), (-2, -1, 1, 1), 9).save(file, kind, **options))
 
@@ -77,6 +85,11 @@ SAMPLES = {
     "a.jsonl.gz": (documents, gzip.compress(LINES, mtime=0)),
     "a.csv": (documents, TABLE),
     "a.tsv": (documents, TABLE.replace(b",", b"\t")),
+    "parts.csv": (documents, TABLE.replace(b"text", b"part")),
+    "collection.tsv": (documents, b"0\tone two\n1\tthree\n"),
+    "log.jsonl": (documents, LINES.replace(b"text", b"message")),
+    "a.json": (documents, b"[" + LINES.replace(b"\n", b",", 1) + b"]"),
+    "a.xlsx": (documents, workbook()),
     "a.html": (documents, PAGE),
     "a.pdf": (documents, PDF),
     "text.parquet": (documents, parquet(text=["one", "two"])),
@@ -123,8 +136,10 @@ def test_a_mangled_file(name, tmp_path):
     path.write_bytes(content)
     assert read(path)
     faults, refused = {}, 0
-    for number in range(ROUNDS // (5 if name == "pages.pdf" else 1)):
-        path.write_bytes((rezipped if name.endswith(".npz") and number % 2 else mangled)(content, rng))
+    for number in range(ROUNDS // {"pages.pdf": 5, "a.xlsx": 15}.get(name, 1)):
+        path.write_bytes(
+            (rezipped if name.endswith((".npz", ".xlsx")) and number % 2 else mangled)(content, rng)
+        )
         try:
             read(path)
         except Exception as error:

@@ -1,11 +1,11 @@
 """Which columns of a table are the id, the text and the metadata. Every tabular format goes through here."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
+from .cells import labelled
 from .record import Record
 
 
@@ -14,6 +14,7 @@ class Columns:
     """A choice of columns, by name in any letter case. What is left out takes its default.
 
     `id` is `_id` or `id`; without one, or if it is "", rows are numbered. `text` is `title` and `text`.
+    A table with no `text` column has all of a row's cells as its text, and numbered rows.
     `metadata` is all the others. `vectors` holds token vectors, in Parquet.
     """
 
@@ -21,6 +22,10 @@ class Columns:
     text: Sequence[str] = ()
     metadata: Sequence[str] | None = None
     vectors: str | None = None
+
+
+class MissingColumn(ValueError):
+    """A table lacks a column that was asked for."""
 
 
 def normalize_name(name: str) -> str:
@@ -38,36 +43,41 @@ def find_column(names: Sequence[str], wanted: str) -> str | None:
 def require_column(names: Sequence[str], wanted: str, role: str) -> str:
     if (name := find_column(names, wanted)) is None:
         held = ", ".join(repr(name[:40]) for name in names[:30] if name)
-        raise ValueError(f"it has no column {wanted!r}; give --{role}-column one of {held}")
+        raise MissingColumn(f"it has no column {wanted!r}; give --{role}-column one of {held}")
     return name
 
 
 class TableLayout:
-    """A choice of columns, resolved against one table's names."""
+    """A choice of columns, resolved against one table's names. A numbered row's id begins with `place`.
+
+    If `text` is empty, a row's text is all of its cells, each beside its column's name.
+    """
 
     def __init__(
-        self, path: Path, names: Sequence[str], columns: Columns, *, needs_text: bool = True
+        self, place: str, names: Sequence[str], columns: Columns, *, needs_text: bool = True
     ) -> None:
-        self._path = path
-        if columns.id is None:
-            self.id = find_column(names, "_id") or find_column(names, "id")
-        else:
-            self.id = require_column(names, columns.id, "id") if columns.id else None
+        self._place = place
         self._title = find_column(names, "title")
         if columns.text:
             self.text = [require_column(names, name, "text") for name in columns.text]
         else:
-            body = require_column(names, "text", "text") if needs_text else find_column(names, "text")
-            self.text = [name for name in (self._title, body) if name]
+            body = find_column(names, "text")
+            self.text = [name for name in (self._title, body) if name and (body or not needs_text)]
+        if columns.id:
+            self.id: str | None = require_column(names, columns.id, "id")
+        elif columns.id is None and (self.text or not needs_text):
+            self.id = find_column(names, "_id") or find_column(names, "id")
+        else:  # the `id` of one table in a folder says nothing about another's
+            self.id = None
         if columns.metadata is None:
             taken = {"", self.id, *self.text} - {self._title}
             self.metadata = [name for name in names if name not in taken]
         else:
             self.metadata = [require_column(names, name, "metadata") for name in columns.metadata if name]
 
-    def record(self, number: int, row: dict[str, Any]) -> Record:
-        """The document in a row, counted from 1. An empty cell is None, or missing."""
-        id = row.get(self.id) if self.id else f"{self._path}#row={number}"
+    def record(self, number: int, row: dict[str, Any], cells: Iterable[tuple[str, Any]]) -> Record:
+        """The document in a row. An empty cell is None, or missing. `cells` has each beside its label."""
+        id = row.get(self.id) if self.id else f"{self._place}row={number}"
         if isinstance(id, float) and id.is_integer() and abs(id) < 2**53:  # as data frames hold numbers
             id = int(id)
         if type(id) not in (str, int) or id == "":
@@ -87,4 +97,7 @@ class TableLayout:
         }
         if isinstance(fields.get("metadata"), dict):  # BEIR's layout
             fields |= fields.pop("metadata")
-        return Record(str(id), "\n\n".join(parts), fields)
+        if self.text:
+            return Record(str(id), "\n\n".join(parts), fields)
+        lines = (labelled(value, label) for label, value in cells)
+        return Record(str(id), "\n".join(filter(None, lines)), fields)

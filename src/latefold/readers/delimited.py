@@ -1,112 +1,136 @@
-"""CSV and TSV: a row is one document. The header's place and the separator are found from its names."""
+"""CSV and TSV: a row is one document. The separator is found from the first rows."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, TextIO
 
 from . import numerals
-from .columns import Columns, TableLayout, normalize_name
+from .columns import Columns, TableLayout
+from .decoding import open_text
+from .grid import HEADER_WITHIN, Header, Row, find_header, text_header
 from .record import Record
 
-_HEADER_WITHIN = 20  # rows
-
-
-class _Header(NamedTuple):
-    line: int
-    names: list[str]
-    separator: str
-
-    @property
-    def width(self) -> int:
-        return sum(map(bool, self.names))
-
-
-def read(path: Path, columns: Columns) -> Iterator[Record]:
-    csv.field_size_limit(2**31 - 1)  # the default, 128 KiB, is less than a long article
-    header = _header(path, columns)
-    layout = TableLayout(path, header.names, columns)
-    if twice := [name for name in layout.metadata if header.names.count(name) > 1]:
-        raise ValueError(f"two columns are named {twice[0]!r}; rename one")
-
-    def find_marks(quoted: bool) -> dict[str, str]:
-        rows = (row for _, row in _rows(path, header, layout, quoted))
-        names = [name for name in layout.metadata if name != "title"]
-        return numerals.decimal_marks(rows, names, usual=None if header.separator == ";" else ".")
-
-    try:
-        quoted, marks = True, find_marks(True)
-    except _BadQuote:
-        if header.separator != "\t":
-            raise
-        quoted, marks = False, find_marks(False)  # TSV proper has no quoting, so a cell may begin with "
-    for number, (line, row) in enumerate(_rows(path, header, layout, quoted), 1):
-        try:
-            record = layout.record(number, row)
-        except ValueError as error:
-            raise ValueError(f"line {line} {error}") from error
-        for name in marks.keys() & record.metadata.keys():
-            record.metadata[name] = numerals.number(row[name], marks[name])
-        yield record
+_NO_SEPARATOR = "\x1f"  # csv needs one, even for a single column
 
 
 class _BadQuote(ValueError):
     pass
 
 
-def _cells(path: Path, separator: str, *, quoted: bool, strict: bool) -> Iterator[tuple[int, list[str]]]:
-    """The rows that are not empty, each with the number of its first line."""
-    with path.open(encoding="utf-8-sig") as file:
-        quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-        rows = csv.reader(file, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=strict)
-        line = 1
-        try:
-            for row in rows:
-                if any(cells := [cell.strip() for cell in row]):
-                    yield line, cells
-                line = rows.line_num + 1
-        except csv.Error as error:
-            raise _BadQuote(
-                f'line {line} has a quotation mark that is not closed, or not doubled ("") within its cell'
-            ) from error
+def read(path: Path, columns: Columns) -> Iterator[Record]:
+    csv.field_size_limit(2**31 - 1)  # the default, 128 KiB, is less than a long article
+    with open_text(path) as file:
+        separator = _separator(file, "\t" if ".tsv" in path.name.lower() else ",", columns)
+        quoted = separator != "\t" or _is_quoted(file)
+        top = _top(file, separator, quoted=quoted)
+        header = find_header(top, columns)
+        if separator == "\t" and not header.is_written and not columns.text and _is_collection(top):
+            header = Header(header.start, ["id", "text", "title"][: len(header.names)], is_written=False)
+        layout = TableLayout(f"{path}#", header.names, columns)
+
+        def body() -> Iterator[Row]:
+            return _body(_rows(file, separator, quoted=quoted), header, layout, separator)
+
+        names = [name for name in layout.metadata if name != "title"]
+        numeric = numerals.numeric_columns(map(header.by_name, body()), names, decimal_comma=separator == ";")
+        for number, row in enumerate(body(), 1):
+            try:
+                record = layout.record(number, header.by_name(row), header.by_label(row))
+            except ValueError as error:
+                raise ValueError(f"line {row.number} {error}") from error
+            for name in numeric & record.metadata.keys():
+                record.metadata[name] = numerals.number(record.metadata[name])
+            yield record
 
 
-def _header(path: Path, columns: Columns) -> _Header:
-    """The first row that names a text column and is wider than those above, or else a typical row."""
-    wanted = {normalize_name(name) for name in columns.text or ["text"]}
-    usual = "\t" if path.suffix.lower() == ".tsv" else ","
-    rows = [
-        _Header(line, [normalize_name(cell) for cell in cells], separator)
-        for separator in dict.fromkeys(usual + ",;\t|")
-        for line, cells in islice(_cells(path, separator, quoted=True, strict=False), _HEADER_WITHIN)
-    ]
-    if not rows:  # a failed export leaves an empty file, which must not cause its documents' deletion
-        raise ValueError("the file is empty, without even a header")
-    for row in sorted(rows, key=lambda row: (row.line, -row.width)):
-        # A title line has fewer cells than the header. It may hold commas, but no other separator.
-        most = {";": 1, "\t": 1, row.separator: max(row.width - 1, 1)}
-        above = (each for each in rows if each.line < row.line and each.separator in most)
-        if wanted & set(row.names) and all(each.width <= most[each.separator] for each in above):
-            return row
-    widths = Counter((row.separator, row.width) for row in rows if row.width > 1)
-    return max(rows, key=lambda row: (widths[row.separator, row.width], -row.line))
+def _rows(file: TextIO, separator: str, *, quoted: bool = True, strict: bool = True) -> Iterator[Row]:
+    """The file's rows from its start, each with the number of its first line."""
+    file.seek(0)
+    lines = (line.rstrip("\r\n") + "\n" for line in file)
+    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    rows = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=strict)
+    line = 1
+    try:
+        for row in rows:
+            if any(cells := [cell.strip() for cell in row]):
+                yield Row(line, cells)
+            line = rows.line_num + 1
+    except csv.Error as error:
+        raise _BadQuote(
+            f'line {line} has a quotation mark that is not closed, or not doubled ("") within its cell'
+        ) from error
 
 
-def _rows(
-    path: Path, header: _Header, layout: TableLayout, quoted: bool
-) -> Iterator[tuple[int, dict[str, str]]]:
+def _top(file: TextIO, separator: str, *, quoted: bool = True) -> list[Row]:
+    if top := list(islice(_rows(file, separator, quoted=quoted, strict=False), HEADER_WITHIN)):
+        return top
+    # A failed export leaves an empty file, which must not cause its documents' deletion.
+    raise ValueError("the file is empty, without even a header")
+
+
+def _separator(file: TextIO, usual: str, columns: Columns) -> str:
+    """The separator under which a header names a text column, or else the most rows are equally wide."""
+    tops = {separator: _top(file, separator) for separator in dict.fromkeys(usual + ",;\t|")}
+    headers = {}
+    for separator, top in tops.items():
+        # A title above the header may hold commas, but no other separator.
+        others = [row for other in ";\t" if other != separator for row in tops[other] if row.filled > 1]
+        if (header := text_header(top, columns)) and all(row.number >= header.number for row in others):
+            headers[separator] = header.number, -header.filled
+    if headers:
+        return min(headers, key=headers.__getitem__)
+    best = max("\t;,|", key=lambda separator: _equally_wide(tops[separator]))
+    return best if _equally_wide(tops[best]) else _NO_SEPARATOR
+
+
+def _equally_wide(top: list[Row]) -> int:
+    """How many rows have the commonest number of cells; 0 if the separator only turns up here and there."""
+    widths = [len(row.cells) for row in top]
+    for width, count in Counter(width for width in widths if width > 1).most_common(1):
+        table = widths[widths.index(width) :]
+        if count >= min(2, len(top)) and table.count(1) < count:
+            return count
+    return 0
+
+
+def _is_quoted(file: TextIO) -> bool:
+    """Whether a TSV quotes its cells, as spreadsheets do. In TSV proper, a quotation mark is just text.
+
+    It does not if that would be malformed, or would join the cells of lines that are each a whole row.
+    """
+    literal = [(row.number, len(row.cells)) for row in _rows(file, "\t", quoted=False)]
+    try:
+        quoted = [(row.number, len(row.cells)) for row in _rows(file, "\t")]
+    except _BadQuote:
+        return False
+    first = next((at for at, (a, b) in enumerate(zip_longest(literal, quoted)) if a != b), None)
+    return first is None or len({width for _, width in literal[max(first - 1, 0) :]}) > 1
+
+
+def _is_collection(top: list[Row]) -> bool:
+    """Whether rows without a header are in ColBERT's layout: an id, a passage and perhaps a title."""
+    ids, width = [row.cells[0] for row in top], max(row.extent for row in top)
+    if width == 3 and ids != [str(number) for number in range(len(ids))]:
+        return False
+    has_ids = len(set(ids)) == len(ids) and all(re.fullmatch(r"([^\W\d][\w-]*)?\d+", id) for id in ids)
+    return width in (2, 3) and has_ids and any(" " in cell for row in top for cell in row.cells[1:2])
+
+
+def _body(rows: Iterator[Row], header: Header, layout: TableLayout, separator: str) -> Iterator[Row]:
+    """The rows under the header. One whose cells may have slipped into other columns is refused."""
     names = header.names
-    most = max(place for place, name in enumerate(names, 1) if name)
-    least = max(names.index(name) + 1 for name in [layout.id, *layout.text] if name)
-    for line, cells in _cells(path, header.separator, quoted=quoted, strict=True):
-        is_header = all(map(str.__eq__, map(normalize_name, cells), names)) and len(cells) >= most > 1
-        if line <= header.line or is_header:
-            continue  # joined exports repeat their header
-        if len(cells) < least or any(cells[most:]):
+    most = max(place for place, name in enumerate(names, 1) if name) if layout.text else len(names)
+    least = max((names.index(name) + 1 for name in [layout.id, *layout.text] if name), default=0)
+    for row in rows:
+        if row.number < header.start or header.is_repeated_by(row):
+            continue
+        if len(row.cells) < least or (any(row.cells[most:]) and (header.is_written or layout.text)):
             raise ValueError(
-                f"line {line} does not have the {most} cells of the header on line {header.line}; "
-                f"put quotation marks around a cell that holds {header.separator!r} or a line break"
+                f"line {row.number} does not have the {most} cells of line {header.start}; "
+                f"put quotation marks around a cell that holds {separator!r} or a line break"
             )
-        yield line, dict(zip(names, cells, strict=False))
+        yield row

@@ -1,50 +1,41 @@
-"""Which columns of a CSV hold numbers, so that filters can compare them. Every cell must agree."""
+"""Which columns of a CSV hold numbers, so that filters can compare them. No cell may change its meaning."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 
-_MISSING = re.compile(r"|-|n/?a|nan|null|none|[+-]?inf(inity)?|#n/a|#[a-z/0]+[!?]", re.IGNORECASE)
-# A pattern for each decimal mark. Postcodes, phone numbers, addresses and long serials match neither.
-_NUMBERS = {
-    mark: re.compile(
-        rf"-?(0|[1-9]\d{{0,14}}|[1-9]\d{{0,2}}({groups}|([{other} ]\d{{3}}){{1,4}}(?=[{mark}])))"
-        rf"([{mark}]\d+)?([eE][+-]\d\d?)?",
-        re.ASCII,
-    )
-    for mark, other, groups in ((".", ",", r"(,\d{3}){1,4}"), (",", ".", r"\.\d{3}"))
-}
+_DECIMAL = re.compile(r"(?!-0$)-?(0|[1-9]\d{0,14})(\.\d+)?(e-\d\d)?", re.ASCII)
+_WORD = re.compile(r"\D*|#DIV/0!")  # such as n/a
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+_MONEY = re.compile(r"(?<![a-z])(price|cost|amount|total|balance|fee|salary|revenue|usd|eur|gbp)s?(?![a-z])")
 
 
-def decimal_marks(
-    rows: Iterable[dict[str, str]], names: Sequence[str], *, usual: str | None
-) -> dict[str, str]:
-    """Each numeric column's decimal mark. If it is ambiguous, as in 1,234, it is `usual`, if given."""
-    marks = {name: set(_NUMBERS) for name in names}
-    filled, marked = set(), set()
+def numeric_columns(rows: Iterable[dict[str, str]], names: Sequence[str], *, decimal_comma: bool) -> set[str]:
+    """The columns in which every cell with a digit is plainly a number.
+
+    With `decimal_comma`, the file may be from a country where 1.234 is over a thousand.
+    """
+    found = set(names)
     for row in rows:
-        for name, possible in marks.items():
-            if possible and not _MISSING.fullmatch(cell := _normalized(row.get(name, ""))):
-                possible -= {mark for mark in possible if not _NUMBERS[mark].fullmatch(cell)}
-                filled.add(name)
-                if "." in cell or "," in cell:
-                    marked.add(name)
-    found = {}
-    for name in filled:
-        if len(marks[name]) == 2:
-            marks[name] &= {usual if name in marked else "."}
-        if marks[name]:
-            found[name] = marks[name].pop()
+        found -= {name for name in found if not _fits(row.get(name, ""), name, decimal_comma)}
+        if not found:
+            break
     return found
 
 
-def number(cell: str, mark: str) -> int | float | None:
-    """A cell of a numeric column, or None for `n/a` and its like."""
-    if _MISSING.fullmatch(cell := _normalized(cell)):
-        return None
-    digits = re.sub("[, ]" if mark == "." else "[. ]", "", cell).replace(",", ".")
-    return int(digits) if digits.lstrip("-").isdigit() else float(digits)
+def number(cell: str) -> int | float | str:
+    """A cell of a numeric column. A word stays as it is."""
+    if _WORD.fullmatch(cell):
+        return cell
+    return int(cell) if cell.lstrip("-").isdigit() else float(cell)
 
 
-def _normalized(cell: str) -> str:
-    return unicodedata.normalize("NFKC", cell).replace("\u2212", "-")
+def _fits(cell: str, name: str, decimal_comma: bool) -> bool:
+    if not (match := _DECIMAL.fullmatch(cell)):
+        return bool(_WORD.fullmatch(cell))
+    fraction = match[2] or ""
+    if len(fraction) > 2 and fraction.endswith("0") and not _MONEY.search(name):
+        return False  # version 1.10 is not 1.1
+    if decimal_comma and _THOUSANDS.fullmatch(cell):
+        return False
+    return Decimal(repr(float(cell))) == Decimal(cell)

@@ -1,14 +1,12 @@
 """Parquet: a row is one document, of text or of token vectors."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import date, time
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 from ..core.extras import require
+from .cells import plain
 from .columns import Columns, TableLayout, find_column, normalize_name, require_column
 from .record import Record
 
@@ -44,10 +42,12 @@ def rows(path: Path, columns: Columns, vectors: str | None) -> Iterator[tuple[Re
     """Each row that is not empty, with what it holds in the column `vectors`."""
     with _opened(path) as file:
         schema = file.schema_arrow
-        layout = TableLayout(path, schema.names, columns, needs_text=vectors is None)
+        layout = TableLayout(f"{path}#", schema.names, columns, needs_text=vectors is None)
+        readable = [field.name for field in schema if _is_metadata(field)]
         if columns.metadata is None:
-            layout.metadata = [name for name in layout.metadata if _is_metadata(schema.field(name))]
-        names = list(dict.fromkeys(filter(None, [layout.id, *layout.text, *layout.metadata])))
+            layout.metadata = [name for name in layout.metadata if name in readable]
+        shown = [] if layout.text or vectors else readable
+        names = list(dict.fromkeys(filter(None, [layout.id, *layout.text, *shown, *layout.metadata])))
         number = 0
         for batch in file.iter_batches(_BATCH, columns=list({*names, vectors} - {None})):
             cells = {name: batch[name].to_pylist(maps_as_pydicts="lossy") for name in names}
@@ -57,7 +57,7 @@ def rows(path: Path, columns: Columns, vectors: str | None) -> Iterator[tuple[Re
                     row = {name: _cell(name, column[at]) for name, column in cells.items()}
                     tokens = _array(batch[vectors][at]) if vectors else None
                     if tokens is not None or any(value not in (None, "") for value in row.values()):
-                        yield layout.record(number, row), tokens
+                        yield layout.record(number, row, [(name, row[name]) for name in shown]), tokens
                 except ValueError as error:
                     raise ValueError(f"row {number} {error}") from error
 
@@ -105,27 +105,8 @@ def _array(cell: Any) -> Any:
 
 def _cell(name: str, value: Any) -> Any:
     try:
-        return _plain(value)
+        return plain(value)
     except UnicodeDecodeError:
         raise ValueError(f"has bytes that are not UTF-8 text in {name!r}") from None
     except ValueError as error:
         raise ValueError(f"has in {name!r} {error}") from None
-
-
-def _plain(value: Any) -> Any:
-    """A cell as JSON can hold it."""
-    if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_plain(item) for item in value]
-    if isinstance(value, Decimal):
-        return int(value) if value == int(value) else float(value)
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if isinstance(value, bytes):  # older writers leave strings unmarked
-        return value.decode()
-    if isinstance(value, date | time):
-        from ..core.dates import iso  # here, so that `--help` does not wait for NumPy
-
-        return iso(value)
-    return value if isinstance(value, str | int | None) else str(value)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from . import errors_naming
+from .decoding import open_text
 
 _COLUMNS = ("queryid", "corpusid", "score")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d*)?([eE][+-]?\d+)?")
@@ -15,8 +16,8 @@ _HEADER_WITHIN = 20  # lines
 def read_qrels(path: Path) -> dict[str, dict[str, int]]:
     """{query id: {document id: grade}}. A bad file raises ValueError."""
     qrels: dict[str, dict[str, int]] = {}
-    with errors_naming(path):
-        for number, row in _rows(path.read_text(encoding="utf-8-sig").split("\n")):
+    with errors_naming(path), open_text(path) as file:
+        for number, row in _rows([line.rstrip("\r\n") for line in file]):
             if len(row) != 3 or not all(row):
                 raise ValueError(
                     f"line {number} is not a query id, a document id and a grade; "

@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from . import read, vectors
+from . import errors_naming, jsonl, vectors
+from .decoding import open_text
 
 
 def read_queries(path: Path) -> dict[str, Any]:
@@ -12,12 +13,13 @@ def read_queries(path: Path) -> dict[str, Any]:
         with vectors.read_vectors(path) as arrays:
             return dict(arrays)
     if name.endswith(".txt"):
-        lines = next(read(path)).text.split("\n")
-        return {str(number): line.strip() for number, line in enumerate(lines, 1) if line.strip()}
-    if not name.endswith((".jsonl", ".jsonl.gz")):
+        with errors_naming(path), open_text(path) as lines:
+            return {str(number): line.strip() for number, line in enumerate(lines, 1) if line.strip()}
+    if not name.endswith(jsonl.ENDINGS):
         raise ValueError(f"{path}: queries must be in a .jsonl, .jsonl.gz, .txt or .npz file")
     queries: dict[str, Any] = {}
-    for id, text, _ in read(path):
-        if queries.setdefault(id, text) != text:
-            raise ValueError(f"{path}: two queries have the id {id!r}; give each its own")
+    with errors_naming(path):
+        for id, text, _ in jsonl.read_corpus(path):
+            if queries.setdefault(id, text) != text:
+                raise ValueError(f"two queries have the id {id!r}; give each its own")
     return queries
