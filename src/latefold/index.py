@@ -9,10 +9,11 @@ from typing import Any, Self
 
 from .codecs.encoding_codec import KINDS
 from .codecs.token_codec import TOKEN_BITS
-from .core import filters
+from .core import facets, filters
 from .core.arguments import check_count, check_recall
 from .core.batches import Batch, batched, batches, check_id, id_list
 from .core.documents import Document, Hit, Match, Metadata, Passage
+from .core.facets import Facets
 from .core.ids import IdSet
 from .core.metadata import plain
 from .core.tokens import TokenSets, token_sets, zip_columns
@@ -24,7 +25,7 @@ from .scoring import align, maxsim
 from .search.results import HitSelection
 from .searcher import Searcher
 from .stores import capabilities, open_store
-from .stores.protocol import CLOSED, Options, Search, Store
+from .stores.protocol import CLOSED, Options, Search, Sources, Store
 
 Where = dict[str, Any] | None
 LOOKUP = 256  # ids in one request to the store
@@ -83,6 +84,11 @@ class Index:
     def dim(self) -> int | None:
         """The width of its vectors, or None until it has one."""
         return self.store.dim
+
+    @property
+    def has_words(self) -> bool:
+        """Whether a search can be hybrid: the index is not in a database, and some document has text."""
+        return self.store.has_words
 
     def add(
         self,
@@ -143,6 +149,19 @@ class Index:
             raise ValueError(f"after is {after!r:.60}, but must be a string: give the last id of a page")
         most = None if limit is None else min(check_count("limit", limit, least=0), sys.maxsize)
         return self.store.ids_after(after or "", _filter(where), most)
+
+    def facets(
+        self, keys: Iterable[str] | None = None, *, where: Where = None, limit: int = 20
+    ) -> Facets:
+        """The commonest values of these metadata keys among the matching documents, with their counts.
+
+        Without `keys`, the commonest keys are taken. Past 10,000 documents, only a sample is counted.
+        """
+        listed = None if keys is None else list(keys)
+        if isinstance(keys, str) or not all(isinstance(key, str) for key in listed or []):
+            raise ValueError(f"keys is {keys!r:.60}, but must be a list of metadata keys")
+        limit = check_count("limit", limit)
+        return facets.count(facets.survey(self.store.sample, _filter(where)), listed, limit)
 
     def search(
         self,
@@ -305,6 +324,11 @@ class Index:
         except ValueError as error:
             raise ValueError(f"the model's note cannot be stored as JSON: {error}") from None
         return deepcopy(self.store.bind_model(model))
+
+    @property
+    def sources(self) -> Sources:
+        """The files and folders that `Retriever.sync` remembers, each with the choices given for it."""
+        return deepcopy(self.store.sources)
 
     def info(self) -> dict[str, Any]:
         """Counts, settings, bytes, the SIMD path that this CPU runs, and the device if there is one."""

@@ -1,7 +1,7 @@
 """The interface between `Index` and a store. Every argument has been validated already."""
 
 import os
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -13,6 +13,7 @@ from ..core.batches import Batch
 from ..core.documents import Document, Hit, Passage
 from ..core.errors import DamagedIndexError as DamagedIndexError
 from ..core.errors import damage_in as damage_in
+from ..core.facets import Sample
 from ..core.filters import Filter
 from ..core.tokens import MAX_WIDTH, TokenSets
 from ..core.updates import Update
@@ -20,6 +21,7 @@ from ..encoder import Encoder
 from ..training.trained_state import Shape, TrainedState
 
 CLOSED = "this index is closed: open it again"
+Sources = dict[str, dict[str, Any]]  # what a sync remembers of each file or folder, by path
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,16 @@ class Store(Protocol):
     @property
     def model(self) -> dict[str, Any] | None: ...
 
+    @property
+    def has_words(self) -> bool:
+        """Whether some document's words are indexed for hybrid search."""
+
     def bind_model(self, model: dict[str, Any]) -> dict[str, Any]: ...
+
+    @property
+    def sources(self) -> Sources: ...
+
+    def change_sources(self, edit: Callable[[Sources], Sources]) -> None: ...
 
     def put(self, batches: Iterable[Batch]) -> None: ...
 
@@ -100,6 +111,9 @@ class Store(Protocol):
 
     def ids_after(self, id: str, where: Filter | None, limit: int | None) -> list[str]:
         """The first `limit` matching ids that sort after this one, in order."""
+
+    def sample(self, where: Filter | None, limit: int) -> Sample:
+        """The metadata of matching documents, of which no more than `limit` are read."""
 
     def count(self) -> int: ...
 
@@ -131,6 +145,11 @@ def check_settings(token_bits: Any, dim: Any, model: Any, shape: Any, *counts: A
     if shape is not None:
         check_size(dim, *shape)
         check_polytope(shape[1])
+
+
+def check_sources(sources: Any) -> None:
+    if not (isinstance(sources, dict) and all(isinstance(each, dict) for each in sources.values())):
+        raise ValueError("its list of sources is not a dictionary of dictionaries")
 
 
 def check_refoldable(trained: TrainedState | None) -> None:

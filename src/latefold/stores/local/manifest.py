@@ -13,7 +13,7 @@ import numpy as np
 from ...codecs.encoding_codec import KINDS
 from ...core.errors import damage_in
 from ...training.trained_state import TrainedState
-from ..protocol import check_settings
+from ..protocol import check_settings, check_sources
 from . import array_file
 from .catalog import NAME, CommitPoint
 from .mapping import mapped
@@ -127,6 +127,7 @@ def _settings(fields: dict[str, Any]) -> IndexSettings:
     rest = {name: value for name, value in fields.items() if name != _TRAINED_FILE}
     found = IndexSettings(**rest, trained_file=fields.get(_TRAINED_FILE))
     check_settings(found.token_bits, found.dim, found.model, found.shape, found.fitted, found.changes)
+    check_sources(found.sources)
     if found.encoding not in KINDS or (found.trained_file is not None and found.dim is None):
         raise ValueError("its encoding is unknown, or its width is missing")
     return found

@@ -32,6 +32,7 @@ class IndexSettings:
     trained_file: str | None = None  # the file that holds the trained state
     fitted: int = 0  # passages in the index when it was last trained
     changes: int = 0  # passages added and deleted since the last check for drift
+    sources: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +98,11 @@ class LiveSegment:
     @cached_property
     def documents(self) -> int:
         return int(np.count_nonzero(self.alive & (self.segment.passages == 0)))
+
+    @cached_property
+    def has_words(self) -> bool:
+        keywords = self.segment.keywords
+        return keywords is not None and bool(keywords.lengths.any(where=self.alive))
 
     @cached_property
     def tokens(self) -> int:

@@ -14,6 +14,7 @@ from ...codecs.token_codec import TokenCodec
 from ...core import forks
 from ...core.batches import Batch
 from ...core.documents import Document, Hit, Passage
+from ...core.facets import Sample
 from ...core.filters import Filter
 from ...core.tokens import TokenSets
 from ...core.updates import Update
@@ -21,7 +22,7 @@ from ...encoder import Encoder
 from ...training.trained_state import Shape, TrainedState
 from .. import disk
 from ..maintenance import deferrable
-from ..protocol import CLOSED, Options, Search, check_refoldable, check_width, describe
+from ..protocol import CLOSED, Options, Search, Sources, check_refoldable, check_width, describe
 from . import backup, hybrid, maintenance
 from .catalog import FORMAT
 from .reopening import ReopeningFolder
@@ -110,11 +111,23 @@ class LocalStore:
     def model(self) -> dict[str, Any] | None:
         return self.snapshot.settings.model
 
+    @property
+    def has_words(self) -> bool:
+        return any(live.has_words for live in self.snapshot.segments)
+
     def bind_model(self, model: dict[str, Any]) -> dict[str, Any]:
         if self.model is None:
             with self._transaction() as transaction:
                 transaction.change(model=transaction.settings.model or model)
         return self.model or model
+
+    @property
+    def sources(self) -> Sources:
+        return self.snapshot.settings.sources
+
+    def change_sources(self, edit: Callable[[Sources], Sources]) -> None:
+        with self._transaction() as transaction:
+            transaction.change(sources=edit(transaction.settings.sources))
 
     def put(self, batches: Iterable[Batch]) -> None:
         with self._transaction() as transaction:
@@ -168,15 +181,23 @@ class LocalStore:
 
     def passage_scores(self, query: np.ndarray, text: str | None, ids: Sequence[str]) -> list[np.ndarray]:
         snapshot = self.snapshot
-        if text is not None:
-            return hybrid.passage_scores(snapshot, query, text, ids)
-        return [passage_scores(snapshot, query, id) for id in ids]
+        scores = [passage_scores(snapshot, query, id) for id in ids]
+        if text is None or not any(map(len, scores)):
+            return scores
+        return list(map(np.add, scores, hybrid.keyword_scores(snapshot, query, text, ids)))
 
     def ids(self, where: Filter | None) -> list[str]:
         return [live.segment.id(row) for live in self.snapshot.segments for row in live.select(where)]
 
     def ids_after(self, id: str, where: Filter | None, limit: int | None) -> list[str]:
         return list(islice(merge(*(live.ids_after(id, where) for live in self.snapshot.segments)), limit))
+
+    def sample(self, where: Filter | None, limit: int) -> Sample:
+        selected = [(live, live.select(where)) for live in self.snapshot.segments]
+        total = sum(len(rows) for _, rows in selected)
+        places = ((live, row) for live, rows in selected for row in rows)
+        spread = islice(places, 0, None, max(1, -(-total // limit)))
+        return Sample({live.segment.id(row): live.metadata(row) for live, row in spread}, total <= limit)
 
     def count(self) -> int:
         return sum(live.documents for live in self.snapshot.segments)

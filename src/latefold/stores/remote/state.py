@@ -12,7 +12,7 @@ from typing import Any
 
 from ...core.errors import DamagedIndexError, damage_in
 from ...training.strata import TYPICAL_STRATUM
-from ..protocol import check_settings
+from ..protocol import Sources, check_settings, check_sources
 from .driver import Driver, Unavailable
 
 FORMAT = 2
@@ -33,6 +33,7 @@ class State:
     reviewed: int = 0  # rows at the last review (see `training/drift.py`)
     changes: int = 0  # rows changed since then, by writers that have closed
     strata: list[int] = field(default_factory=list)  # the untypical ones that the generation's rows may be in
+    sources: Sources = field(default_factory=dict)
     format: int = FORMAT
 
 
@@ -43,6 +44,7 @@ def untypical(strata: Iterable[int]) -> list[int]:
 def _checked(state: State) -> State:
     counts = state.beat, state.fitted, state.reviewed, state.changes, state.format, *state.strata
     check_settings(state.token_bits, state.dim, state.model, state.shape, *counts)
+    check_sources(state.sources)
     if not all(name is None or _NAME.fullmatch(name) for name in (state.generation, state.building)):
         raise ValueError("it names a table that latefold did not make")
     if state.generation and not state.dim:

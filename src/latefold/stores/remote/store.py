@@ -19,13 +19,14 @@ from ...core import forks
 from ...core.batches import Batch
 from ...core.documents import Document, Hit, Passage
 from ...core.errors import DamagedIndexError
+from ...core.facets import Sample
 from ...core.filters import Filter
 from ...core.tokens import TokenSets
 from ...core.updates import Update
 from ...training.drift import review_is_due
 from ...training.trained_state import Shape, TrainedState
 from ..maintenance import deferrable
-from ..protocol import CLOSED, Options, Search, check_refoldable, check_width, describe
+from ..protocol import CLOSED, Options, Search, Sources, check_refoldable, check_width, describe
 from . import retraining
 from .driver import Driver, Gone, Unavailable
 from .generation import Generation, Selection
@@ -135,9 +136,22 @@ class RemoteStore:
     def model(self) -> dict[str, Any] | None:
         return self._state.read().model
 
+    @property
+    def has_words(self) -> bool:
+        return False
+
     @_while_open
     def bind_model(self, model: dict[str, Any]) -> dict[str, Any]:
         return self._state.change(lambda now: None if now.model else replace(now, model=model)).model or model
+
+    @property
+    @_while_open
+    def sources(self) -> Sources:
+        return self._state.read().sources
+
+    @_while_open
+    def change_sources(self, edit: Callable[[Sources], Sources]) -> None:
+        self._state.change(lambda now: replace(now, sources=edit(now.sources)))
 
     @_while_open
     def put(self, batches: Iterable[Batch]) -> None:
@@ -273,6 +287,10 @@ class RemoteStore:
             return sorted(later) if limit is None else heapq.nsmallest(limit, later)
 
         return self._read(action, [])
+
+    @_while_open
+    def sample(self, where: Filter | None, limit: int) -> Sample:
+        return self._read(lambda _, generation: generation.sample(where, limit), Sample({}, True))
 
     @_while_open
     def count(self) -> int:
