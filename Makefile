@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 # Every extra, and the test tools.
-TEST_EXTRAS := text,torch,images,files,gpu,eval,pq,pgvector,qdrant,milvus,lancedb,ray,langchain,llama-index,server,dev
+TEST_EXTRAS := text,torch,images,files,gpu,eval,pq,pgvector,qdrant,milvus,lancedb,ray,langchain,llama-index,server,mcp,dev
 SUDO = $(if $(filter 0,$(shell id -u)),,sudo -n)
 
 .PHONY: demo postgres browser test lint bench

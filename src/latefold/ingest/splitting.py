@@ -27,7 +27,7 @@ def split_with_headings(text: str, max_prefix: MaxPrefix) -> Iterator[tuple[str,
         return size
 
     if text and room(0, len(text)) == len(text):
-        yield text, Structure(text, lambda start, end: True).headings(0, len(text))
+        yield str(text), Structure(text, lambda start, end: True).headings(0, len(text))
         return
     structure = Structure(text, lambda start, end: room(start, end) == end - start)
     for start, end in pairwise([*(section.start for section in structure.sections), len(text)]):

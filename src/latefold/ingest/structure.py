@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..readers import PlainText
+
 HEADING_LENGTH = 200  # characters kept of each heading in a path
 _LEAD_IN_LENGTH = 300  # of its last sentence, which is the part that stays with what follows
 
@@ -78,7 +80,8 @@ class Structure:
         self._headings: list[tuple[int, dict[str, str]]] = [(0, {})]  # a start, and the path by "h1" to "h6"
         for pause, pattern in _PAUSES.items():
             self.pauses[np.fromiter((match.end() for match in pattern.finditer(text)), np.int64)] = pause
-        self._read_blocks()
+        if not isinstance(text, PlainText):
+            self._read_blocks()
         self._read_lead_ins()
         if len(self.sections) > 1 and self.sections[-1].body == len(text):
             self.sections.pop()  # headings with no text would make a passage that says nothing

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from . import delimited, html, jsonl, parquet, pdf, plain
+from . import delimited, html, jsonl, mail, markdown, notebook, office, parquet, pdf, plain, rst, slides
+from .archives import is_gzipped, read_head
 from .columns import Columns
-from .record import NoText, Record
+from .decoding import detect
+from .record import NoText, PlainText, Record
 
 __all__ = [
     "ENDINGS",
@@ -16,6 +18,7 @@ __all__ = [
     "TABLES",
     "Columns",
     "NoText",
+    "PlainText",
     "Record",
     "is_supported",
     "locate",
@@ -23,15 +26,20 @@ __all__ = [
     "walk",
 ]
 
-FORMATS: dict[str, Callable[[Path], Iterator[Record]]] = {
+Reader = Callable[[Path], Iterator[Record]]
+
+FORMATS: dict[str, Reader] = {
     ".txt": plain.read,
-    ".md": plain.read,
-    ".markdown": plain.read,
+    **dict.fromkeys((".md", ".markdown", ".mdx", ".qmd", ".rmd"), markdown.read),
+    ".rst": rst.read,
     ".pdf": pdf.read,
-    ".html": html.read,
-    ".htm": html.read,
+    **dict.fromkeys((".html", ".htm", ".xhtml"), html.read),
+    **dict.fromkeys((".docx", ".docm", ".doc", ".odt", ".rtf", ".epub", ".ppt"), office.read),
+    **dict.fromkeys((".pptx", ".pptm", ".ppsx", ".odp"), slides.read),
+    **dict.fromkeys((".eml", ".mht", ".mhtml"), mail.read),
+    ".mbox": mail.read_mailbox,
+    ".ipynb": notebook.read,
     ".jsonl": jsonl.read,
-    ".jsonl.gz": jsonl.read,
 }
 TABLES = {
     ".csv": delimited.read,
@@ -39,6 +47,22 @@ TABLES = {
     ".parquet": parquet.read,
 }
 ENDINGS = (*FORMATS, *TABLES, ".npz")  # `vectors` reads .npz
+
+MAX_UNLISTED = 8 << 20  # bytes. In a folder, a larger text with no listed ending is a log or a dump
+# Text that programs write for programs.
+_GENERATED = (
+    ".svg",
+    ".eps",
+    ".ps",
+    ".map",
+    ".min.js",
+    ".min.css",
+    ".lock",
+    "-lock.json",
+    "-lock.yaml",
+    "go.sum",
+)
+_HEAD = 8192  # bytes that tell what a file holds
 
 _COLLECTIONS = (".jsonl", ".jsonl.gz", *TABLES, ".npz")
 _TOOL_FOLDERS = {"node_modules", "site-packages", "__pycache__", "__MACOSX"}
@@ -51,7 +75,38 @@ def locate(path: str | os.PathLike[str]) -> Path:
 
 
 def is_supported(path: Path) -> bool:
-    return path.name.lower().endswith(ENDINGS)
+    """Whether to read a file that lies in a folder. One with no listed ending is judged by how it begins."""
+    if _name(path).endswith(_GENERATED):
+        return False
+    if _ending(path) in ENDINGS:
+        return True
+    try:
+        head = read_head(path, MAX_UNLISTED + 1 if is_gzipped(path) else _HEAD)
+        if (reader := _sniff(path, head[:_HEAD])) is plain.read:
+            return max(len(head), path.stat().st_size) <= MAX_UNLISTED
+        return reader is not None
+    except (OSError, EOFError, zlib.error):
+        return os.path.exists(path)  # so that reading it reports the fault, and its documents are kept
+
+
+def _name(path: Path) -> str:
+    return path.name.lower().removesuffix(".gz")
+
+
+def _ending(path: Path) -> str:
+    return Path(_name(path)).suffix
+
+
+def _sniff(path: Path, head: bytes) -> Reader | None:
+    """The reader for a file with no listed ending, or None if it is binary."""
+    found = detect(head)
+    if mail.is_message(head):
+        return mail.read_mailbox if head.startswith(b"From ") else mail.read
+    if not _ending(path):  # an .ai file is a PDF too, and a .vue file looks like a page
+        by_type = {"application/pdf": pdf.read, "text/html": html.read}
+        if reader := by_type.get(found["mime_type"]):
+            return reader
+    return plain.read if found["encoding"] else None
 
 
 def walk(root: Path, on_error: Callable[[Path, ValueError], None]) -> Iterator[Path]:
@@ -79,10 +134,12 @@ def walk(root: Path, on_error: Callable[[Path, ValueError], None]) -> Iterator[P
 def read(path: Path, columns: Columns | None = None) -> Iterator[Record]:
     """The documents of a file, each with the file's path as `source`. A bad file raises ValueError."""
     with errors_naming(path):
-        endings = [*FORMATS, *TABLES]
-        if (end := next(filter(path.name.lower().endswith, endings), None)) is None:
-            raise ValueError(f"not a format that latefold reads text from ({', '.join(endings)})")
-        records = TABLES[end](path, columns or Columns()) if end in TABLES else FORMATS[end](path)
+        if (ending := _ending(path)) in TABLES:
+            records = TABLES[ending](path, columns or Columns())
+        elif reader := FORMATS.get(ending) or _sniff(path, read_head(path, _HEAD)):
+            records = reader(path)
+        else:
+            raise ValueError(f"not a format that latefold reads text from ({', '.join([*FORMATS, *TABLES])})")
         yield from (with_source(record, path) for record in records)
 
 
@@ -105,6 +162,8 @@ def errors_naming(path: Path) -> Iterator[None]:
     except UnicodeEncodeError as error:
         raise ValueError(f"{path}: the file's name is not UTF-8; rename it") from error
     except UnicodeDecodeError as error:
-        raise ValueError(f"{path}: not UTF-8 text; save it as UTF-8") from error
+        raise ValueError(f"{path}: not text in any one encoding; save it as UTF-8") from error
+    except RecursionError as error:
+        raise ValueError(f"{path}: its parts are nested too deeply") from error
     except (ValueError, OSError, EOFError, zlib.error) as error:
         raise ValueError(f"{path}: {getattr(error, 'strerror', None) or error}") from error

@@ -1,6 +1,7 @@
 """The limit on how far a gzipped file or a zip container, such as a .docx, may unpack."""
 
 import gzip
+import io
 import zipfile
 from pathlib import Path
 from typing import BinaryIO, cast
@@ -26,12 +27,28 @@ def open_bytes(path: Path) -> BinaryIO:
     return cast(BinaryIO, gzip.open(path))
 
 
+def read_bytes(path: Path) -> bytes:
+    with open_bytes(path) as file:
+        return file.read()
+
+
+def read_head(path: Path, size: int) -> bytes:
+    with gzip.open(path) if is_gzipped(path) else path.open("rb") as file:
+        return file.read(size)
+
+
+def open_seekable(path: Path) -> BinaryIO:
+    """`open_bytes`, for a format that is read out of order. Seeking back in gzip would start again."""
+    return io.BytesIO(read_bytes(path)) if is_gzipped(path) else path.open("rb")
+
+
 def check_size(path: Path) -> None:
     """Refuse a zip container that unpacks too far, by its directory. Any other file passes."""
-    if zipfile.is_zipfile(path):
+    with open_seekable(path) as file:
         try:
-            with zipfile.ZipFile(path) as archive:
-                _check(path, sum(member.file_size for member in archive.infolist()))
+            if zipfile.is_zipfile(file):
+                with zipfile.ZipFile(file) as archive:
+                    _check(path, sum(member.file_size for member in archive.infolist()))
         except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError) as error:
             raise ValueError("the file is damaged; download or export it again") from error
 

@@ -1,12 +1,13 @@
 """From bytes to text. chardet names the encoding."""
 
 import io
+from collections.abc import Mapping
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
-from .archives import open_bytes
+from .archives import open_bytes, read_bytes
 
 _BLOCK = 1 << 16
 
@@ -30,16 +31,18 @@ def decode(content: bytes) -> str:
     return io.TextIOWrapper(io.BytesIO(content), _encoding(content)).read()
 
 
-def detect(content: bytes) -> str | None:
-    """The name of the encoding, or None for bytes that are not text."""
+def read_text(path: Path) -> str:
+    return decode(read_bytes(path))
+
+
+def detect(content: bytes) -> Mapping[str, Any]:
+    """chardet's `encoding`, which is None for bytes that are not text, and its `mime_type`."""
     import chardet  # imported late, since a search has no use for it
 
-    return chardet.detect(
-        content, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(content) + 1, compat_names=False
-    )["encoding"]
+    return chardet.detect(content, max_bytes=len(content) + 1, prefer_superset=True, compat_names=False)
 
 
 def _encoding(content: bytes) -> str:
-    if (name := detect(content)) is None:
-        raise ValueError("not text, but binary data")
+    if (name := detect(content)["encoding"]) is None:
+        raise ValueError("binary data, and not in a format that latefold reads text from")
     return name

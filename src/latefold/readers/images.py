@@ -42,13 +42,12 @@ def draw(record: Record) -> "Image":
                 picture.seek(number)
                 return flatten(picture)
         require("PIL.Image", extra="images")
-        with pdf.opened(path) as document:
-            document.init_forms()  # or what was typed into a form is left out
-            with (
-                closing(document[number]) as page,
-                closing(page.render(scale=SIDE / max(page.get_size()))) as bitmap,
-            ):
-                return flatten(bitmap.to_pil())
+        with (
+            pdf.opened(path) as document,
+            closing(document[number]) as page,
+            closing(page.render(scale=SIDE / max(page.get_size()))) as bitmap,
+        ):
+            return flatten(bitmap.to_pil())
 
 
 def flatten(picture: "Image") -> "Image":

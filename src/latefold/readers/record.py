@@ -13,5 +13,11 @@ class Record(NamedTuple):
     metadata: Metadata
 
 
+class PlainText(str):
+    """Text that is not Markdown, such as source code. A line of it that begins with `#` is no heading."""
+
+    __slots__ = ()
+
+
 class NoText(ValueError):
     """A sound file that has no text to take, such as a scanned PDF."""
