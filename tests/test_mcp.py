@@ -107,6 +107,7 @@ def test_a_folder_is_searched_and_read_over_stdio(tmp_path):
         assert text.strip() == hit["text"] == "A cat sleeps for most of the day."
         assert "Dogs" in agent.read(**place["previous"])[1]
 
+        assert agent("info")["folder"] == str(docs)
         filters = {"path": str(docs), "types": ["md"], "modified_after": "2020-01-01"}
         [hit] = agent("search", query="how long do cats sleep?", **filters)["hits"]
         assert hit["headings"][0] == "Shop" and hit["text"].endswith("Olé!")
@@ -146,8 +147,12 @@ def unloaded(tmp_path):
     return tmp_path / "index"
 
 
+def contents(folder):
+    return {file: file.read_bytes() for file in folder.iterdir()}
+
+
 def test_only_a_search_waits_for_the_model_and_nothing_else_reaches_the_client(unloaded, tmp_path):
-    stray = []
+    stray, before = [], contents(unloaded)
 
     async def receive(message):
         stray.append(message)
@@ -160,7 +165,7 @@ def test_only_a_search_waits_for_the_model_and_nothing_else_reaches_the_client(u
         assert not waiting.done()
         (tmp_path / "go").touch()
         assert waiting.result().is_error and "cannot be downloaded" in waiting.result().content[0].text
-    assert not stray
+    assert not stray and contents(unloaded) == before
 
 
 def test_it_ends_with_its_input_even_while_the_model_loads(unloaded, tmp_path):
@@ -252,11 +257,11 @@ def test_reading_goes_on_to_the_slides_that_there_are(agent):
 def test_info_tells_what_to_filter_by(agent):
     info = agent("info")
     keys = info.pop("metadata")
-    assert info == {"documents": 6, "model": "words-v1", "page_images": False, "hybrid": True}
+    assert info == {"documents": 6, "model": "words-v1", "page_images": False, "hybrid": True, "folder": "/"}
     assert keys["source_type"]["commonest"] == [["pptx", 3], ["md", 2], ["txt", 1]]
     assert keys["source_folder"]["commonest"][0] == ["/ab", 4]
     assert [keys["source_modified"][end][:10] for end in ("min", "max")] == ["2023-01-01", "2025-03-01"]
-    assert keys["author.name"] == {"documents": 1, "distinct": 1, "commonest": [["Kim", 1]]}
+    assert keys["author.name"] == {"distinct": 1, "commonest": [["Kim", 1]]}
 
 
 @pytest.mark.parametrize(
@@ -280,7 +285,7 @@ def test_errors_tell_the_fix(agent, tool, arguments, message):
 
 
 def test_replies_stay_small_as_an_index_grows(monkeypatch):
-    monkeypatch.setattr("latefold.mcp.tools._SAMPLE", 20)
+    monkeypatch.setattr("latefold.core.facets.SAMPLE", 20)
     with Retriever(model=Words()) as retriever, serving(retriever) as agent:
         assert "empty" in agent("search", query="cat")["note"]
         metadata = [{"year": 1900 + n, "tag": f"t{n}"} for n in range(40)]

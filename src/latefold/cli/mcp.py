@@ -22,8 +22,8 @@ def run(args: argparse.Namespace) -> int:
     server = Server(
         shown(args.index), lambda: Retriever(args.index, model=args.model, create=False, device=args.device)
     )
-    # Nothing is written, so nothing needs an orderly end. That would wait for the threads that read the
-    # input and load the model, and then flush to the client whatever a library has printed.
+    # Python's orderly exit would wait for the thread that reads the input, pull the runtime from under a
+    # model that is still loading, and flush to the client whatever a library has printed.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     server.run()
     os._exit(0)

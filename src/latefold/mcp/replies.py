@@ -1,12 +1,13 @@
 """What an agent is told of documents and of the index. Each part is bounded, since its context is small."""
 
 import json
-from collections import Counter, defaultdict
+import os
+import sys
+from collections import Counter
 from collections.abc import Iterable
-from itertools import chain, islice
 from typing import Any
 
-from ..core import filters
+from ..core import facets, filters
 from ..core.documents import Hit, Metadata
 from ..ingest.file_keys import FILE_KEYS
 
@@ -16,7 +17,7 @@ _INTERNAL = {FILE_KEYS, "vectors_digest"}
 _TOLD_BY_PATH = {"source_folder", "source_name", "source_type"}
 _CITED = {"source", "source_modified", "page", "slide", "sheet", "row"}
 _HIT_TEXT, _HIT_METADATA = 2_000, 500  # characters. A passage of the default length fits
-_KEYS, _VALUES, _VALUE_LENGTH = 40, 10, 200
+_VALUES, _VALUE_LENGTH = 10, 200
 
 
 def encode(reply: object) -> str:
@@ -52,25 +53,30 @@ def hit(found: Hit) -> Json:
     return row
 
 
-def metadata_keys(documents: Iterable[Metadata]) -> Json:
+def common_folder(documents: Iterable[Metadata]) -> str | None:
+    """The deepest folder that all their files lie below, or None if none came from a file."""
+    sources = (str(metadata.get("source")) for metadata in documents)
+    folders = [os.path.dirname(source) for source in sources if os.path.isabs(source)]
+    return os.path.commonpath(folders) if folders else None
+
+
+def metadata_keys(sample: facets.Sample) -> Json:
     """The commonest keys, nested ones by their dotted paths, each with a summary of its values."""
-    holders: Counter[str] = Counter()
-    values: defaultdict[str, Counter[filters.Scalar]] = defaultdict(Counter)
-    for metadata in documents:
-        own = (filters.paths(*item) for item in metadata.items() if item[0] not in _INTERNAL)
-        for key in dict.fromkeys(chain.from_iterable(own)):
-            if key != "source" and (held := filters.values_of(metadata, key)):
-                holders[key] += 1
-                values[key].update(dict.fromkeys(held, 1))
-    commonest = holders.most_common(_KEYS)
-    return {key: {"documents": count} | _summary(key, values[key]) for key, count in commonest}
+    keys = Counter(key for metadata in sample.metadata.values() for key in _keys(metadata))
+    counted = facets.count(sample, [key for key, _ in keys.most_common(facets.MAX_KEYS)], sys.maxsize)
+    return {key: _summary(key, pairs) for key, pairs in counted.values.items() if pairs}
 
 
-def _summary(key: str, counts: Counter[filters.Scalar]) -> Json:
+def _keys(metadata: Metadata) -> list[str]:
+    own = (item for item in metadata.items() if item[0] not in _INTERNAL and item[0] != "source")
+    return list(dict.fromkeys(path for item in own for path in filters.paths(*item)))
+
+
+def _summary(key: str, pairs: list[tuple[Any, int]]) -> Json:
     """The range of many numbers or of the files' dates, and otherwise the commonest values."""
-    kinds = {each.type for each in counts}
-    if (kinds == {"number"} and len(counts) > _VALUES) or (key, kinds) == ("source_modified", {"string"}):
-        return {"min": min(counts).value, "max": max(counts).value}
-    pairs = ([each.value, count] for each, count in counts.most_common())
-    short = (pair for pair in pairs if len(str(pair[0])) <= _VALUE_LENGTH)
-    return {"distinct": len(counts), "commonest": list(islice(short, _VALUES))}
+    values = [value for value, _ in pairs]
+    kinds = {filters.scalar(value).type for value in values}
+    if (kinds == {"number"} and len(values) > _VALUES) or (key, kinds) == ("source_modified", {"string"}):
+        return {"min": min(values), "max": max(values)}
+    short = [pair for pair in pairs if len(str(pair[0])) <= _VALUE_LENGTH]
+    return {"distinct": len(values), "commonest": short[:_VALUES]}

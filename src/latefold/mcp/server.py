@@ -4,7 +4,7 @@ import inspect
 import logging
 import threading
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from typing import Any
 
 from mcp.server.mcpserver import MCPServer
@@ -44,7 +44,8 @@ class Server(MCPServer):
     async def _warming(self, _: MCPServer) -> AsyncIterator[None]:
         # By now the SDK has pointed standard output at standard error, so a library may print as it loads.
         threading.Thread(target=self._warm_up, daemon=True).start()
-        yield
+        with closing(self._tools):
+            yield
 
     def _warm_up(self) -> None:
         try:

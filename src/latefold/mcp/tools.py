@@ -1,14 +1,13 @@
 """The tools. Their docstrings and their arguments' descriptions are what the agent reads."""
 
-import math
 import threading
 from collections.abc import Callable
 from typing import Annotated
 
-import numpy as np
 from mcp.server.mcpserver import Image
 from pydantic import Field
 
+from ..core import facets
 from ..index import Index, Where
 from ..ingest.previews import Preview
 from ..retriever import Retriever
@@ -16,7 +15,6 @@ from . import reading, replies
 from .arguments import After, Before, Conditions, InPath, Types, combined
 from .replies import Json, encode
 
-_SAMPLE = 2_000  # documents whose metadata `info` reads
 _READ_METADATA = 4_000  # characters
 
 
@@ -37,6 +35,10 @@ class Tools:
     def warm_up(self) -> None:
         """Load the model and the kernels."""
         self.search("warm up")
+
+    def close(self) -> None:
+        if self._opened is not None:
+            self._opened.close()
 
     def search(
         self,
@@ -66,7 +68,7 @@ class Tools:
         hits = retriever.search(
             query,
             k,
-            hybrid=_has_words(index) if hybrid is None else hybrid,
+            hybrid=index.has_words if hybrid is None else hybrid,
             where=test,
             per_document=per_document,
             offset=offset,
@@ -131,32 +133,22 @@ class Tools:
         """
         retriever = self._retriever
         index = retriever.index
-        ids = index.ids()
-        sample = ids[:: math.ceil(len(ids) / _SAMPLE) or 1]
-        documents = filter(None, index.get_many(sample, vectors=False))
+        sample = facets.survey(index.store.sample, None)
         return encode(
             {
-                "documents": len(ids),
+                "documents": len(index),
                 "model": retriever.model_name,
                 "page_images": _holds_pages(index),
-                "hybrid": _has_words(index),
-                **({"sampled": len(sample)} if len(sample) < len(ids) else {}),
-                "metadata": replies.metadata_keys(each.metadata for each in documents),
+                "hybrid": index.has_words,
+                **({} if sample.complete else {"sampled": len(sample.metadata)}),
+                "folder": replies.common_folder(sample.metadata.values()),
+                "metadata": replies.metadata_keys(sample),
             }
         )
 
 
 def _holds_pages(index: Index) -> bool:
     return bool((index.model or {}).get("images"))
-
-
-def _has_words(index: Index) -> bool:
-    try:
-        if dim := index.dim:
-            index.search(np.ones((1, dim), np.float32), 1, text="word")
-    except ValueError:
-        return False
-    return index.capabilities.hybrid
 
 
 def _why_none(index: Index, test: Where) -> str:
