@@ -154,3 +154,39 @@ def test_no_filter_can_spell_out_a_path(post):
             ("/documents/delete", {}),
         ]:
             assert "of paths" in post(path, 400, where=where, **body)["detail"]
+
+
+def test_facets_and_folders_tell_only_the_paths_in_ids(post, retriever):
+    retriever.update(["long"], set={"source_folder": "/private/a"})
+    paths = ["/open/a/x/1.md", "/open/a/2.md", "/open/ab/3.md", "/open/4.md"]
+    retriever.add(paths, ["cat"] * 4, metadata=[{"source": path} for path in paths])
+    reply = post("/facets")
+    assert reply["values"]["source"][0] == {"value": "rows.csv", "count": 3}
+    assert reply["folders"] == [{"value": "/open/a/", "count": 2}, {"value": "/open/ab/", "count": 1}]
+    assert post("/facets", keys=["source_folder"])["values"] == {"source_folder": []}
+    below = post("/facets", keys=[], where={"source": {"$prefix": "/open/a/"}})
+    assert below == {
+        "values": {},
+        "folders": [{"value": "/open/a/x/", "count": 1}],
+        "documents": 2,
+        "complete": True,
+    }
+    for key in ("source", "source_folder"):  # a right guess and a wrong one are refused alike
+        right, wrong = (
+            post("/facets", 400, where={key: {"$prefix": each}}) for each in ("/private/", "/no/")
+        )
+        assert right == wrong
+
+    shown = post("/documents/read", id="long")["metadata"]
+    post("/documents", documents=[{"id": "long", "text": "new", "metadata": shown}])
+    assert retriever.get("long").metadata["source_folder"] == "/private/a"
+
+
+def test_reading_around_a_passage(post):
+    reply = post("/documents/read", id="long", passage=1, context=1, query="cat")
+    assert [each["text"] for each in reply["passages"]] == ["one ", "red cat ", "two "]
+    assert (reply["length"], reply["passages"][1]["explanation"][0]["text_span"]) == (5, [4, 7])
+    assert post("/documents/read", id="long", passage=99, context=0)["passages"] == [
+        {"passage": 4, "text": "three"}
+    ]
+    post("/documents/read", 404, id="absent")

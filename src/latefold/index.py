@@ -150,9 +150,7 @@ class Index:
         most = None if limit is None else min(check_count("limit", limit, least=0), sys.maxsize)
         return self.store.ids_after(after or "", _filter(where), most)
 
-    def facets(
-        self, keys: Iterable[str] | None = None, *, where: Where = None, limit: int = 20
-    ) -> Facets:
+    def facets(self, keys: Iterable[str] | None = None, *, where: Where = None, limit: int = 20) -> Facets:
         """The commonest values of these metadata keys among the matching documents, with their counts.
 
         Without `keys`, the commonest keys are taken. Past 10,000 documents, only a sample is counted.

@@ -10,6 +10,7 @@ from . import options, terminal
 from .terminal import escape
 
 _OPTIONS = ("recall", "where", "hybrid", "per_document", "group_by", "context", "offset", "min_score")
+_PARTS = ("page", "slide", "sheet", "row")  # named beside an id that does not tell them
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +44,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from ..retriever import Retriever
     from .explanations import explanation, shading, table
-    from .snippets import snippet
+    from .snippets import snippet, threshold
 
     with (
         Retriever(args.index, model=args.model, create=False, device=args.device) as retriever,
@@ -66,11 +67,14 @@ def run(args: argparse.Namespace) -> int:
         return 0
     if not hits:
         terminal.say("No hits.")
-    console = terminal.console()
+    console, least = terminal.console(), threshold(alignments)
     for rank, (hit, alignment, heat) in enumerate(zip(hits, alignments, maps, strict=True), args.offset + 1):
         name = escape(shorten(hit.id))
         title = escape(" ".join(str(hit.metadata.get("title", "")).split())[:100])
-        heading = Text.assemble(f"{rank}. ", (name, "bold cyan"), (f"  {hit.score:.2f}  ", "dim"), title)
+        parts = [part for part in _PARTS if part in hit.metadata and f"{part}=" not in hit.id]
+        place = escape("".join(f"  {part} {hit.metadata[part]!s:.40}" for part in parts))
+        score = f"  {hit.score:.2f}  ", "dim"
+        heading = Text.assemble(f"{rank}. ", (name, "bold cyan"), (place, "cyan"), score, title)
         heading.rstrip()
         terminal.say(heading)
         if hit.headings:
@@ -79,7 +83,7 @@ def run(args: argparse.Namespace) -> int:
             whole = "\n".join(map(escape, hit.context.strip().expandtabs(4).splitlines()))
             console.print(Padding(Text(whole), (0, 0, 0, 3), expand=False))
         elif hit.text:
-            body = snippet(hit.text, alignment, styled=console.color_system is not None)
+            body = snippet(hit.text, alignment, least, styled=console.color_system is not None)
             console.print(Padding(body, (0, 0, 0, 3), expand=False))
         if args.explain:
             matches = table(explanation(args.query, hit.text, alignment))

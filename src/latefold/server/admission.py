@@ -26,7 +26,7 @@ IDLE_TIMEOUT = 20.0  # seconds for which a client may send or read nothing
 MIN_RATE = 8 << 10  # bytes a second that an upload must average
 
 _WRITES = {"add", "update", "delete"}
-_BULK = {"search_batch", "ids", "rerank", "rerank_v1", "rerank_v2"}
+_BULK = {"search_batch", "ids", "facets", "rerank", "rerank_v1", "rerank_v2"}
 _cancelled: ContextVar[threading.Event] = ContextVar("cancelled")
 
 

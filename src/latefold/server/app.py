@@ -87,6 +87,18 @@ def _add_api(app: FastAPI, service: Service, admission: Admission, metrics: Metr
             raise HTTPException(404, f"there is no document {id!r}")
         return reply(document)
 
+    @app.post("/documents/read", name="read", response_model=schemas.Read)
+    async def read_around(request: schemas.Reading) -> Response:
+        """A document's passages around one of them, and the ids of the pages on either side."""
+        if (document := await read(service.read, request)) is None:
+            raise HTTPException(404, f"there is no document {request.id!r}")
+        return reply(document)
+
+    @app.post("/facets", response_model=schemas.Facets)
+    async def facets(request: schemas.Faceting) -> Response:
+        """The metadata values and the folders of the matching documents, with their counts."""
+        return reply(await read(service.facets, request))
+
     @app.post("/documents/ids", response_model=schemas.Ids)
     async def ids(request: schemas.Listing) -> Response:
         """A page of ids, in order."""

@@ -1,11 +1,14 @@
 """Keep from clients the server's paths: those of the index, its model and the source files."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ..core import filters
 from ..core.documents import Document, Metadata
+
+_PATH_KEYS = ("source", "source_folder")
+_MAX_FOLDERS = 16  # in one filter, since each is looked up
 
 
 def is_path(value: object) -> bool:
@@ -18,16 +21,17 @@ def name(path: str) -> str:
 
 
 def metadata(id: str, fields: Metadata) -> Metadata:
-    """`fields`, with `source` cut to the file's name unless the id tells its path anyway."""
-    source = fields.get("source")
-    return fields | {"source": name(source)} if isinstance(source, str) and source not in id else fields
+    """`fields`, with only the file's name and no folder, unless the id tells those paths anyway."""
+    hidden = {key for key in _PATH_KEYS if is_path(fields.get(key)) and fields[key] not in id}
+    shown = {key: value for key, value in fields.items() if key not in hidden} if hidden else fields
+    return shown | {"source": name(fields["source"])} if "source" in hidden else shown
 
 
 def restored(id: str, given: Metadata, stored: Metadata) -> Metadata:
-    """A client's metadata, with the whole `source` again if the client sent back what it was shown."""
+    """A client's metadata, with the whole paths again if the client sent back what it was shown."""
     source = given.get("source")
     if isinstance(source, str) and source == metadata(id, stored).get("source"):
-        return given | {"source": stored["source"]}
+        return given | {key: stored[key] for key in _PATH_KEYS if key == "source" or is_path(stored.get(key))}
     if is_path(source) and str(source) not in id:
         raise ValueError(
             f"document {id!r} has an absolute path as its source, which only files that were "
@@ -49,19 +53,26 @@ def check_update(values: Metadata, unset: list[str], selected: Iterable[Document
                 )
 
 
-def check_filter(where: dict[str, Any] | None) -> dict[str, Any] | None:
-    """A client's filter, unless it tests `source` against a range of paths, which could spell one out."""
-    pending = [] if where is None else [filters.parse(where)]
+def check_filter(where: dict[str, Any] | None, is_public: Callable[[str], bool]) -> dict[str, Any] | None:
+    """A client's filter, unless it tests a range of paths, which could spell one out.
+
+    A prefix may be a folder that `is_public`.
+    """
+    pending, folders = [] if where is None else [filters.parse(where)], set[str]()
     while pending:
         match pending.pop():
             case filters.And(parts) | filters.Or(parts):
                 pending += parts
             case filters.Not(part):
                 pending.append(part)
-            case filters.Compare("source", _, bound) if is_path(bound.value):
-                raise ValueError(
-                    "a filter may not compare source with a range of paths or a prefix: use $eq or $in"
-                )
+            case filters.Compare(key, operator, bound) if key in _PATH_KEYS and is_path(bound.value):
+                if len(folders := folders | {bound.value}) > _MAX_FOLDERS:
+                    raise ValueError(f"the filter is past the limit of {_MAX_FOLDERS} folders: use $in")
+                if not (operator == "$prefix" and bound.value.endswith(os.sep) and is_public(bound.value)):
+                    raise ValueError(
+                        f"a filter may not compare {key} with a range of paths, or with a prefix that is not "
+                        f"a folder in some document's id, ending in {os.sep}: use $eq or $in"
+                    )
     return where
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, Discriminator, Field, Tag, model_validator
 
+from ..core import facets
 from ..index import MAX_CONTEXT
 
 MAX_K = 1000  # with the offset
@@ -20,6 +21,7 @@ MAX_IDS = 100_000
 MAX_LISTED = 10_000
 MAX_UPDATE_BYTES = 256 << 20  # the size of `set`, times the documents that get it
 MAX_KEYS = 1000
+MAX_VALUES = 1000  # of one facet
 MAX_KEY_CHARACTERS = 1000
 
 
@@ -163,6 +165,21 @@ class Listing(_Strict):
     limit: int = Field(1000, ge=1, le=MAX_LISTED)
 
 
+class Reading(_Strict):
+    id: str
+    passage: int = Field(0, ge=0, description="The passage to read around")
+    context: int = Field(MAX_CONTEXT, ge=0, le=MAX_CONTEXT, description="Passages on each side of it")
+    query: str | None = Field(None, max_length=MAX_QUERY_CHARACTERS, description="To explain the nearest by")
+
+
+class Faceting(_Strict):
+    keys: list[Annotated[str, Field(max_length=MAX_KEY_CHARACTERS)]] | None = Field(
+        None, max_length=facets.MAX_KEYS, description="By default, the commonest"
+    )
+    where: _Where = None
+    limit: int = Field(20, ge=1, le=MAX_VALUES, description="Values of each key")
+
+
 class Alignment(BaseModel):
     """A query token and its best match. Spans count code points; a token that the model added has none."""
 
@@ -198,6 +215,35 @@ class StoredDocument(BaseModel):
     metadata: dict[str, Any]
     vectors: Packed | None = None
     passages: list[Cut] | None = Field(None, description="With vectors, unless there is one plain passage")
+
+
+class ReadPassage(BaseModel):
+    passage: int
+    text: str | None
+    explanation: list[Alignment] | None = None
+
+
+class Read(BaseModel):
+    id: str
+    metadata: dict[str, Any]
+    passages: list[ReadPassage]
+    length: int = Field(description="How many passages the document has")
+    picture: bool = Field(description="Whether it has a thumbnail")
+    heatmap: list[list[float]] | None
+    previous: str | None = Field(description="The id of the page, slide or row before it in its file")
+    next: str | None
+
+
+class Count(BaseModel):
+    value: Any
+    count: int
+
+
+class Facets(BaseModel):
+    values: dict[str, list[Count]]
+    folders: list[Count] = Field(description='Narrow to one with {"source": {"$prefix": value}}')
+    documents: int = Field(description="How many were counted")
+    complete: bool = Field(description="If not, a sample was counted, and the counts are lower bounds")
 
 
 class Added(BaseModel):

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from .. import __version__
+from ..core import facets, filters
 from ..core.documents import Document, Hit
 from ..core.text import check_text
 from ..core.tokens import token_sets
 from ..models import DEFAULT_MODEL
 from ..retriever import Retriever
 from ..stores import place
-from . import document_json, privacy, rerank, schemas
+from . import document_json, folders, privacy, reading, rerank, schemas
 
 Json = dict[str, Any]
 
@@ -29,7 +30,7 @@ class Service:
 
     def __init__(self, retriever: Retriever, *, text: bool | None, read_only: bool) -> None:
         self._retriever, self._index, self.read_only = retriever, retriever.index, read_only
-        self._text = text
+        self._text, self._folders = text, folders.PublicFolders(self._index)
         location = self._index.info()["location"] or ""
         self.redactions = {each: "the index" for each in (location, place(location)) if "/" in each}
         if self._model() or text:
@@ -61,19 +62,10 @@ class Service:
             "documents": len(self._index),
             "dim": self._index.dim,
             "model": model and privacy.name(model),
-            "hybrid": bool(model) and self._takes_hybrid(),
+            "hybrid": bool(model) and self._index.has_words,
             "read_only": self.read_only,
             "version": __version__,
         }
-
-    def _takes_hybrid(self) -> bool:
-        """Asked of the index, since one that holds only pictures or bare vectors has no words to search."""
-        try:
-            if dim := self._index.dim:
-                self._index.search(np.ones((1, dim), np.float32), 1, text="word")
-        except ValueError:
-            return False
-        return self._index.capabilities.hybrid
 
     def search(self, request: schemas.Search, attempts: int = _ATTEMPTS) -> tuple[Json, dict[str, float]]:
         """The reply, and the seconds that each stage took."""
@@ -142,16 +134,34 @@ class Service:
         document = self._index.get(id, vectors=vectors)
         return None if document is None else document_json.to_json(document, vectors)
 
+    def read(self, request: schemas.Reading) -> Json | None:
+        if request.query and self._model() is None:
+            raise ValueError(_NO_MODEL)
+        return reading.read(self._retriever, request)
+
+    def facets(self, request: schemas.Faceting) -> Json:
+        """Counted from what a client would be shown of each document, so no private path is a value."""
+        where = self._checked(request.where)
+        sample = facets.survey(self._index.store.sample, None if where is None else filters.parse(where))
+        shown = {id: privacy.metadata(id, fields) for id, fields in sample.metadata.items()}
+        counted = facets.count(sample._replace(metadata=shown), request.keys, request.limit)
+        return {
+            "values": {key: _counts(pairs) for key, pairs in counted.values.items()},
+            "folders": _counts(folders.choices(sample, request.limit)),
+            "documents": len(shown),
+            "complete": counted.complete,
+        }
+
     def thumbnail(self, id: str) -> bytes | None:
         return self._retriever.thumbnail(id)
 
     def ids(self, request: schemas.Listing) -> Json:
-        where, limit = privacy.check_filter(request.where), request.limit
+        where, limit = self._checked(request.where), request.limit
         ids = self._index.ids(where=where, after=request.after, limit=limit + 1)
         return {"ids": ids[:limit], "next": ids[limit - 1] if len(ids) > limit else None}
 
     def update(self, request: schemas.Update) -> Json:
-        where = privacy.check_filter(request.where)
+        where = self._checked(request.where)
         most = schemas.MAX_UPDATE_BYTES // len(json.dumps(request.set))
         if len(self._index) > most and len(self._selected(request.ids, where)) > most:
             raise ValueError(
@@ -171,17 +181,20 @@ class Service:
         return matching if ids is None else list(set(ids).intersection(matching))
 
     def delete(self, request: schemas.Selection) -> Json:
-        return {"deleted": self._index.delete(request.ids, where=privacy.check_filter(request.where))}
+        return {"deleted": self._index.delete(request.ids, where=self._checked(request.where))}
+
+    def _checked(self, where: Json | None) -> Json | None:
+        return privacy.check_filter(where, self._folders.is_public)
 
     def _explain(self, query: str, hits: list[Hit], rows: list[Json]) -> None:
         alignments, heatmaps = self._retriever.explain(query, hits), self._retriever.heatmaps(query, hits)
         for row, alignment, heatmap in zip(rows, alignments, heatmaps, strict=True):
             row["explanation"] = [each._asdict() for each in alignment]
-            row["heatmap"] = None if heatmap is None else heatmap.astype(float).round(3).tolist()
+            row["heatmap"] = reading.heatmap_json(heatmap)
 
     def _searcher(self, queries: Sequence[Any], request: schemas.Options) -> tuple[Any, Json]:
         """The retriever or the index, and its search options. None if the index has no model for text yet."""
-        where = privacy.check_filter(request.where)
+        where = self._checked(request.where)
         options = {name: getattr(request, name) for name in _OPTIONS} | {"where": where}
         if _is_text([isinstance(query, str) for query in queries], "queries"):
             if self._model() is None:
@@ -198,6 +211,10 @@ def _is_text(textual: list[bool], items: str) -> bool:
     if any(textual) and not all(textual):
         raise ValueError(f"some {items} are text and some are vectors: send each kind on its own")
     return any(textual)
+
+
+def _counts(pairs: list[tuple[Any, int]]) -> list[Json]:
+    return [{"value": value, "count": count} for value, count in pairs]
 
 
 def _rows(hits: list[Hit]) -> list[Json]:

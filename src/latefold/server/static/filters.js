@@ -1,41 +1,70 @@
-// The filter rows, each a [field, operator, value] of strings.
+// Filters: a chip for each that is in force, rows for typing new ones, and their meaning as the API's `where`.
 
 import { parse } from "./api.js";
+import { $, element } from "./dom.js";
+import { lastPart } from "./names.js";
+import { current, link } from "./state.js";
 
-const list = document.getElementById("filters");
-const rows = () => [...list.children].map((row) => [...row.querySelectorAll("[name]")]);
+const LABELS = { source_type: "type", source_name: "file", source_modified: "modified" };
+const TESTS = { $in: "is", $nin: "is not", $gte: "at least", $lte: "at most", $prefix: "starts with" };
+const LITERAL = /^(true|false|-?(0|[1-9]\d*)(\.\d+)?(e-\d+)?)$/;
+const DATE = /^\d{4}(-\d\d){0,2}$/;
 
-export const read = () => rows().map((controls) => controls.map((control) => control.value));
+const same = (one, other) => JSON.stringify(one) === JSON.stringify(other);
 
-export const clear = () => list.replaceChildren();
+export const distinct = (filters) => filters.filter((one, at) => at === filters.findIndex((other) => same(one, other)));
 
-/** Add a row, and return its first control. */
-export function add(values = ["", "$in", ""]) {
-  list.append(document.getElementById("filter").content.cloneNode(true));
-  const row = list.lastElementChild;
+/** The address of this search with one more filter. */
+export const narrowed = (filter) => link({ filters: distinct([...current().filters, filter]), reading: null });
+
+function label([field, operator, value]) {
+  if (field === "source" && operator === "$prefix") return `in ${lastPart(value)}`;
+  if (field === "source_modified" && operator === "$gte") return `modified since ${value}`;
+  const name = Object.hasOwn(LABELS, field) ? LABELS[field] : field;
+  return `${name} ${TESTS[operator]} ${field === "source" && value.startsWith("/") ? lastPart(value) : value}`;
+}
+
+export function show(filters) {
+  const chip = (filter) => {
+    const href = link({ filters: filters.filter((other) => other !== filter), reading: null });
+    const remove = element("a", { href, ariaLabel: `Remove the filter: ${label(filter)}` }, "×");
+    return element("li", { title: filter[2] }, element("bdi", {}, label(filter)), remove);
+  };
+  $("chips").replaceChildren(...filters.map(chip));
+}
+
+export function addRow() {
+  $("drafts").append($("filter").content.cloneNode(true));
+  const row = $("drafts").lastElementChild;
   row.querySelector("button").onclick = () => {
     row.remove();
-    document.getElementById("add-filter").focus();
-    list.closest("form").requestSubmit();
+    $("add-filter").focus();
   };
-  const controls = rows().at(-1);
-  controls.forEach((control, at) => (control.value = values[at]));
-  return controls[0];
+  row.querySelector("input").focus();
 }
 
-/** The rows as the API's `where`. A typed 2020 may mean the number or the text, so it matches both. */
-export function where() {
-  const tests = read().map(([field, operator, text]) => {
-    const literal = /^(true|false|-?(0|[1-9]\d*)(\.\d+)?)$/.test(text);
-    const values = literal ? [text, parse(text)] : [text];
-    if (operator === "$in" || operator === "$nin") return { [field]: { [operator]: values } };
-    const bounds = values.filter((value) => typeof value !== "boolean");
-    return { $or: bounds.map((bound) => ({ [field]: { [operator]: bound } })) };
+/** The rows that have been filled in, which are then removed. */
+export function takeRows() {
+  return [...$("drafts").children].flatMap((row) => {
+    const filter = [...row.querySelectorAll("[name]")].map((control) => control.value.trim());
+    if (!filter.every(Boolean)) return [];
+    if (row.contains(document.activeElement)) $("query").focus();
+    row.remove();
+    return [filter];
   });
-  return tests.length ? { $and: tests } : undefined;
 }
 
-export function suggest(hits) {
-  const fields = new Set(hits.flatMap((hit) => Object.keys(hit.metadata)));
-  if (fields.size) document.getElementById("fields").replaceChildren(...[...fields].map((name) => new Option(name)));
+function test([field, operator, text]) {
+  if (operator === "$nin") return { $not: test([field, "$in", text]) };
+  if (operator === "$prefix") return { [field]: { $prefix: text } };
+  const literals = LITERAL.test(text) ? [parse(text)] : []; // 2020 may mean the number or the text
+  if (operator === "$in") {
+    const fields = field === "source" ? [field, "source_name"] : [field]; // a hit may show only the file's name
+    return { $or: fields.map((each) => ({ [each]: { $in: [text, ...literals] } })) };
+  }
+  const edge = operator === "$lte" && DATE.test(text) ? `${text}~` : text; // to the end of that day
+  const bounds = [edge, ...literals.filter((value) => typeof value !== "boolean")];
+  return { $or: bounds.map((bound) => ({ [field]: { [operator]: bound } })) };
 }
+
+export const where = (filters) => (filters.length ? { $and: filters.map(test) } : undefined);

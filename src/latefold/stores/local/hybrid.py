@@ -162,10 +162,8 @@ def _to_host(queries: Any) -> list[np.ndarray]:
     ]
 
 
-def passage_scores(snapshot: Snapshot, query: np.ndarray, text: str, ids: Sequence[str]) -> list[np.ndarray]:
-    """The fused score of each passage of each document, or minus infinity if it lacks a quoted phrase."""
-    if not snapshot.segments or query.shape[1] != snapshot.settings.dim:
-        return [np.empty(0, np.float32) for _ in ids]
+def keyword_scores(snapshot: Snapshot, query: np.ndarray, text: str, ids: Sequence[str]) -> list[np.ndarray]:
+    """The keyword score of each passage of each document, or minus infinity if it lacks a quoted phrase."""
     passages = _passages_of(snapshot)
     words = TextQuery(passages, text)
     keywords = words.scores(fusion.unit(query, passages.scale))
@@ -176,4 +174,4 @@ def passage_scores(snapshot: Snapshot, query: np.ndarray, text: str, ids: Sequen
             lacking[rows] = True
         lacking[words.with_phrases(lacking)] = False
         keywords[lacking] = -np.inf
-    return [passages.maxsim(query, rows) + keywords[rows] for rows in documents]
+    return [keywords[rows] for rows in documents]

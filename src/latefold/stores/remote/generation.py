@@ -6,13 +6,14 @@ from bisect import bisect
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import accumulate, compress
+from itertools import accumulate, compress, islice
 
 import numpy as np
 
 from ...codecs.reuse import reuse_records
 from ...core.batches import Batch, batched
 from ...core.documents import Document, Passage
+from ...core.facets import Sample
 from ...core.filters import Filter
 from ...core.metadata_index import MetadataIndex
 from ...core.npz import Arrays
@@ -116,15 +117,24 @@ class Generation:
         return self._counts(where, time.monotonic() // 10)
 
     def select(self, selection: Selection) -> Iterator[Label]:
+        batches = batched(self._candidates(selection), _READ_ROWS)
+        return (label for rows in batches for label in selection.matching(rows).values())
+
+    def sample(self, where: Filter | None, limit: int) -> Sample:
+        selection = Selection(where)
+        rows = list(islice(self._candidates(selection), limit + 1))
+        labels = selection.matching(rows[:limit]).values()
+        return Sample({label.id: label.metadata for label in labels}, len(rows) <= limit)
+
+    def _candidates(self, selection: Selection) -> Iterable[Found]:
+        """The labelled rows of the selected documents, and of those that the database cannot rule out."""
         if selection.ids is not None:
             keys = batched(map(key_of, selection.ids), _READ_ROWS)
-            found: Iterable = (row for run in keys for row in self.fetch(run, "label").items())
-        elif test := prefilter(selection.where, None):
+            return (row for run in keys for row in self.fetch(run, "label").items())
+        if test := prefilter(selection.where, None):
             where: TermFilter = _FIRST_PASSAGES if test is True else Boolean("all", (_FIRST_PASSAGES, test))
-            found = self.driver.scan(self.name, where, ["label"])
-        else:
-            found = []
-        return (label for rows in batched(found, _READ_ROWS) for label in selection.matching(rows).values())
+            return self.driver.scan(self.name, where, ["label"])
+        return []
 
     def get(self, ids: Sequence[str], vectors: bool) -> list[Document | None]:
         """Read each document's rows in one request, so that they belong to one version."""
