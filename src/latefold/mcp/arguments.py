@@ -2,13 +2,12 @@
 
 import os
 from datetime import datetime
-from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from ..index import Where
-from ..ingest.sync import source_filter
+from ..ingest.sources import source_filter
 
 InPath = Annotated[
     str | None, Field(description="Only this file, or the files in and below this folder: an absolute path")
@@ -33,7 +32,7 @@ def combined(path: InPath, types: Types, after: After, before: Before, where: Co
     if path:
         if not os.path.isabs(whole := os.path.expanduser(path)):
             raise ValueError(f"path is {path!r:.200}, but must be absolute: info lists the index's folders")
-        parts.append(source_filter(Path(os.path.normpath(whole))))
+        parts.append(source_filter(os.path.normpath(whole)))
     if types:
         parts.append({"source_type": {"$in": [each.lower().lstrip("*.") for each in types]}})
     if after:
