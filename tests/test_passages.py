@@ -160,6 +160,29 @@ def test_a_question_in_a_web_page_stays_with_its_answer(tmp_path):
         ]
 
 
+@pytest.mark.parametrize("name", ["setup.py", "Makefile", "notes.txt"])
+def test_a_comment_in_code_is_not_a_heading(tmp_path, name):
+    code = "".join(f"# step {number}\ndef f{number}():\n    return {number}\n\n\n" for number in range(30))
+    (tmp_path / name).write_text(code)
+    [record] = readers.read(tmp_path / name)
+    passages = list(split_with_headings(record.text, window(50)))
+    assert "".join(text for text, _ in passages) == code and len(passages) < 15
+    assert all(text.startswith("# step") and not headings for text, headings in passages)
+
+
+@pytest.mark.parametrize("room", range(150, 330, 20))
+@pytest.mark.parametrize(
+    ("name", "whole"),
+    [
+        ("faq.html", "password?\n\nClick Forgot"),
+        ("fence.md", "```sh\ncd app\n# install the dependencies\nmake deps\n```"),
+    ],
+)
+def test_reported_files_are_cut_well(shared, name, whole, room):
+    [record] = readers.read(shared / "files" / name)
+    assert any(whole in passage for passage in split(record.text, window(room)))
+
+
 def test_the_parser_is_not_imported_until_a_text_is_split():
     code = "import sys, latefold.retriever; assert 'markdown_it' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)

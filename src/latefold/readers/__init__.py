@@ -6,10 +6,24 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from . import delimited, html, jsonl, mail, markdown, notebook, office, parquet, pdf, plain, rst, slides
+from . import (
+    delimited,
+    html,
+    jsonl,
+    mail,
+    markdown,
+    notebook,
+    office,
+    parquet,
+    pdf,
+    plain,
+    rst,
+    slides,
+    spreadsheet,
+)
 from .archives import is_gzipped, read_head
 from .columns import Columns
-from .decoding import detect
+from .decoding import detect, without_colours
 from .record import NoText, PlainText, Record
 
 __all__ = [
@@ -39,12 +53,13 @@ FORMATS: dict[str, Reader] = {
     **dict.fromkeys((".eml", ".mht", ".mhtml"), mail.read),
     ".mbox": mail.read_mailbox,
     ".ipynb": notebook.read,
-    ".jsonl": jsonl.read,
+    **dict.fromkeys((".jsonl", ".json"), jsonl.read),
 }
 TABLES = {
     ".csv": delimited.read,
     ".tsv": delimited.read,
     ".parquet": parquet.read,
+    **dict.fromkeys(spreadsheet.ENDINGS, spreadsheet.read),
 }
 ENDINGS = (*FORMATS, *TABLES, ".npz")  # `vectors` reads .npz
 
@@ -99,7 +114,7 @@ def _ending(path: Path) -> str:
 
 def _sniff(path: Path, head: bytes) -> Reader | None:
     """The reader for a file with no listed ending, or None if it is binary."""
-    found = detect(head)
+    found = detect(without_colours(head))
     if mail.is_message(head):
         return mail.read_mailbox if head.startswith(b"From ") else mail.read
     if not _ending(path):  # an .ai file is a PDF too, and a .vue file looks like a page

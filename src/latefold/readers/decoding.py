@@ -1,6 +1,7 @@
 """From bytes to text. chardet names the encoding."""
 
 import io
+import re
 from collections.abc import Mapping
 from functools import partial
 from itertools import islice
@@ -10,6 +11,7 @@ from typing import Any, TextIO
 from .archives import open_bytes, read_bytes
 
 _BLOCK = 1 << 16
+_COLOUR = re.compile(rb"\x1b\[[0-9;]*+[mK]")
 
 
 def open_text(path: Path) -> TextIO:
@@ -28,6 +30,7 @@ def open_text(path: Path) -> TextIO:
 
 def decode(content: bytes) -> str:
     """The text, without its byte order mark, and with `\\n` for every kind of line ending."""
+    content = without_colours(content)
     return io.TextIOWrapper(io.BytesIO(content), _encoding(content)).read()
 
 
@@ -35,11 +38,20 @@ def read_text(path: Path) -> str:
     return decode(read_bytes(path))
 
 
+def without_colours(content: bytes) -> bytes:
+    """Without a terminal's colour codes, which would make a saved log look binary."""
+    return _COLOUR.sub(b"", content)
+
+
 def detect(content: bytes) -> Mapping[str, Any]:
     """chardet's `encoding`, which is None for bytes that are not text, and its `mime_type`."""
     import chardet  # imported late, since a search has no use for it
 
-    return chardet.detect(content, max_bytes=len(content) + 1, prefer_superset=True, compat_names=False)
+    # With the code pages of DOS and old Macs as candidates, it misreads short texts from Windows.
+    era = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO
+    return chardet.detect(
+        content, encoding_era=era, max_bytes=len(content) + 1, prefer_superset=True, compat_names=False
+    )
 
 
 def _encoding(content: bytes) -> str:

@@ -4,6 +4,7 @@ Lexbor builds the tree as a browser would, and html-to-markdown writes what is k
 """
 
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ _UNSEEN = (
     "head, script, style, template, noscript, noembed, noframes, iframe, audio, video, title, rp, [hidden]"
 )
 _HIDING_STYLE = re.compile(r"(?:^|;)\s*+(?:display\s*+:\s*+none|visibility\s*+:\s*+hidden)", re.IGNORECASE)
-# A footer within the content is part of it, such as a quotation's author. The classes are DocBook's and Sphinx's.
+# A footer within the content, such as a quotation's author, stays. The classes are DocBook's and Sphinx's.
 _NAVIGATION = (
     "nav, [role=navigation], [role=search], [role=contentinfo], div#footer, div.footer, "
     "footer:not(:is(article, blockquote, figure, section) footer), .navheader, .navfooter, a.headerlink"
@@ -46,6 +47,8 @@ def convert(source: str) -> tuple[str, str]:
         extract_metadata=False,
         compact_tables=True,
         bullets="-",
+        wrap=True,  # each paragraph on one line, wherever the source broke it
+        wrap_width=sys.maxsize // 2,
         strip_tags=_INLINE,
         preprocessing=library.PreprocessingOptions(enabled=False),  # it guesses from class names, like "menu"
     )
@@ -62,19 +65,22 @@ def _prune(page: Any) -> None:
     for node in page.css("html, body"):
         for name in {"hidden", "style"} & node.attributes.keys():
             del node.attrs[name]
-    for node in page.css("img"):
-        node.replace_with(f" {node.attributes.get('alt') or ''} ")
+    for node in page.css("img, svg:not(svg svg)"):
+        node.replace_with(f" {node.attributes.get('alt') or node.text(separator=' ')} ")
 
 
 def _undo_layout(page: Any) -> None:
-    """A table that holds a heading, code or another table lays out the page, so its rows are not lines."""
-    seen, frames = set(), []
+    """Unwrap the tables that lay out the page: those of one cell, or with a heading, code or table inside."""
+    seen, frames = set(), {}
     for node in page.css("table, pre, h1, h2, h3, h4, h5, h6"):
         while (node := node.parent) is not None and node.mem_id not in seen:
             seen.add(node.mem_id)
             if node.tag == "table":
-                frames.append(node)
-    for table in frames:
+                frames[node.mem_id] = node
+    for table in page.css("table"):
+        if table.mem_id not in frames and len(table.css("td, th")) < 2:
+            frames[table.mem_id] = table
+    for table in frames.values():
         parts = [table]
         for part in parts:
             if part.tag not in ("td", "th", "caption"):

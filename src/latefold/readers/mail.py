@@ -26,7 +26,7 @@ def is_message(head: bytes) -> bool:
     """Whether a file begins with the headers of a message, as one in a Maildir does."""
     match = _HEADERS.match(head)
     names = set(re.findall(rb"(?m)^[\w-]+(?=:)", match[0].lower())) if match else set()
-    return b"received" in names or {b"from", b"message-id"} <= names
+    return b"from" in names and not names.isdisjoint((b"received", b"message-id"))
 
 
 def read(path: Path) -> Iterator[Record]:
@@ -46,7 +46,7 @@ def _record(id: str, content: bytes, fields: Metadata) -> Record:
     message = message_from_bytes(content.removeprefix(_BOM).lstrip(), policy=policy.default)
     if not message.keys():
         raise ValueError("not an e-mail message, as it has no headers; export it again")
-    fields |= {key: str(value) for key, name in _FIELDS.items() if (value := _header(message, name))}
+    fields |= {key: str(value).strip() for key, name in _FIELDS.items() if (value := _header(message, name))}
     if sent := getattr(_header(message, "Date"), "datetime", None):
         fields["date"] = iso(sent)
     if names := [name for part in message.walk() if (name := part.get_filename())]:

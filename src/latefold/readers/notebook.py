@@ -1,4 +1,4 @@
-"""Jupyter notebooks: a file is one document, of its Markdown, its code, and the start of what that printed."""
+"""Jupyter notebooks: a file is one document, of its Markdown, its code and the start of each output."""
 
 import json
 import re
@@ -6,13 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .decoding import read_text
+from .decoding import read_text, without_colours
 from .markdown import without_pictures
 from .record import Record
 
 MAX_OUTPUT = 1000  # characters kept of a cell's output
-
-_COLOUR = re.compile(r"\x1b\[[0-9;]*+[A-Za-z]")
 
 
 def read(path: Path) -> Iterator[Record]:
@@ -23,8 +21,8 @@ def read(path: Path) -> Iterator[Record]:
         blocks = [block for cell in notebook["cells"] for block in _blocks(cell, language)]
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise ValueError("not a notebook of format 4, or a damaged one; save it again in Jupyter") from error
-    text = without_pictures("\n\n".join(filter(None, blocks)))
-    yield Record(str(path), text.encode(errors="replace").decode(), {})  # JSON can hold half a character
+    content = "\n\n".join(filter(None, blocks)).encode(errors="replace")  # JSON can hold half a character
+    yield Record(str(path), without_pictures(without_colours(content).decode()), {})
 
 
 def _blocks(cell: dict[str, Any], language: str) -> list[str]:
@@ -34,7 +32,7 @@ def _blocks(cell: dict[str, Any], language: str) -> list[str]:
     outputs = (
         each.get("text") or each.get("data", {}).get("text/plain", "") for each in cell.get("outputs", [])
     )
-    printed = _COLOUR.sub("", "\n".join("".join(output).rstrip() for output in outputs))
+    printed = "\n".join("".join(output).rstrip() for output in outputs)
     return [
         _fenced(source, language if cell["cell_type"] == "code" else ""),
         _fenced(printed[:MAX_OUTPUT], ""),
