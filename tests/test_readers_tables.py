@@ -64,13 +64,13 @@ def test_any_text_comes_back(tmp_path, separator):
     [
         ['"Hi," she said', '"and so'],
         ['"Hello there', "second row", 'the pipe is 12"', "fourth"],
-        ["first", '"open', 'closed"'],
+        ["the first", '"open', 'closed"'],
     ],
 )
 @pytest.mark.parametrize("above", ["", "id\ttext\n", "Our export\nid\ttext\n"])
 def test_tsv_without_quoting(tmp_path, above, texts):
-    content = above + "".join(f"{id}\t{text} x\n".replace('" x', '"') for id, text in enumerate(texts))
-    expected = [(str(id), f"{text} x".replace('" x', '"'), {}) for id, text in enumerate(texts)]
+    content = above + "".join(f"{id}\t{text}\n" for id, text in enumerate(texts))
+    expected = [(str(id), text, {}) for id, text in enumerate(texts)]
     assert read(tmp_path / "t.tsv", content) == expected
 
 
@@ -129,6 +129,7 @@ def test_a_table_with_no_text_column(tmp_path, separator, above):
         ("x1,red,big\nx2,blue,small\n", ["x1\nred\nbig", "x2\nblue\nsmall"]),
         ("Country,2020,2021\nPeru,5,6\n", ["Country: Peru\n2020: 5\n2021: 6"]),
         (",note,note\n0,a,b\n", ["0\nnote: a\nnote: b"]),
+        ("Staff,,,\nas of,,,May\na,b,c,d\nv,w,x,y\n", ["a: v\nb: w\nc: x\nd: y"]),
         ("one\ntwo, three\nfour\n", ["one", "two, three", "four"]),
     ],
 )
@@ -200,18 +201,18 @@ def test_a_sheet_with_a_huge_range_is_refused(tmp_path, corner):
     book = workbook(Parts=PARTS)
     book["Parts"][corner] = "stray"
     book.save(tmp_path / "t.xlsx")
-    with pytest.raises(ValueError, match="t.xlsx: a sheet needs over 1 GiB"):
+    with pytest.raises(ValueError, match=r"t\.xlsx: a sheet needs over 1 GiB"):
         read(tmp_path / "t.xlsx")
 
 
 def test_a_cell_repeated_past_the_limit_is_refused(tmp_path):
-    with pytest.raises(ValueError, match="t.ods: a sheet needs over 1 GiB"):
+    with pytest.raises(ValueError, match=r"t\.ods: a sheet needs over 1 GiB"):
         read(write_ods(tmp_path / "t.ods", ods_row("long " * 10_000, repeated=1_000_000)))
 
 
 def test_a_workbook_that_unpacks_too_far_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr("latefold.readers.archives.MAX_UNPACKED", 1 << 20)
-    with pytest.raises(ValueError, match="t.ods: it unpacks past"):
+    with pytest.raises(ValueError, match=r"t\.ods: it unpacks past"):
         read(write_ods(tmp_path / "t.ods", " " * (2 << 20)))
 
 
@@ -237,6 +238,11 @@ def test_any_objects_are_rows(tmp_path, name):
         ),
         (f"{path}#row=2", "cut \ufffd", {"n": 1}),
     ]
+
+
+def test_a_deep_field_is_text_but_not_metadata(tmp_path):
+    [record] = read(tmp_path / "t.jsonl", '{"n": 1, "tree": ' + "[" * 40 + '"leaf"' + "]" * 40 + "}")
+    assert record[1:] == ("n: 1\ntree: leaf", {"n": 1})
 
 
 @pytest.mark.parametrize(
@@ -281,9 +287,21 @@ def test_numbers(tmp_path, cells, values):
     assert [record.metadata["n"] for record in records] == (values or cells)
 
 
-def test_money_may_end_in_a_zero(tmp_path):
-    [record] = read(tmp_path / "t.csv", "text,Unit Price,python\na,3.10,3.10\n")
-    assert record.metadata == {"unit_price": 3.1, "python": "3.10"}
+@pytest.mark.parametrize(
+    ("cell", "price"),
+    [
+        ("3.10", 3.1),
+        ("4,5", 4.5),
+        ("1,250.75", 1250.75),
+        ("-1.250,75", -1250.75),
+        ("1\u202f250,50", 1250.5),
+        ("1,250", "1,250"),
+        ("1.250.75", "1.250.75"),
+    ],
+)
+def test_money_may_have_separators_and_end_in_a_zero(tmp_path, cell, price):
+    [record] = read(tmp_path / "t.csv", f"text;Unit Price;release\na;{cell};{cell}\n")
+    assert record.metadata == {"unit_price": price, "release": cell}
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,14 @@ def is_searchable(value: Any) -> bool:
     return value not in (None, "") and not (isinstance(value, str) and _ENCODED.fullmatch(value))
 
 
+def is_shallow(value: Any, levels: int = 8) -> bool:
+    """Whether a value nests little enough to serve as metadata."""
+    if not isinstance(value, dict | list):
+        return True
+    items = value.values() if isinstance(value, dict) else value
+    return levels > 0 and all(is_shallow(item, levels - 1) for item in items)
+
+
 def _is_numeric(value: Any) -> bool:
     return (
         all(map(_is_numeric, value)) if isinstance(value, list) else isinstance(value, int | float | Decimal)

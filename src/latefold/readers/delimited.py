@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice, zip_longest
+from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -102,13 +102,20 @@ def _is_quoted(file: TextIO) -> bool:
 
     It does not if that would be malformed, or would join the cells of lines that are each a whole row.
     """
-    literal = [(row.number, len(row.cells)) for row in _rows(file, "\t", quoted=False)]
     try:
-        quoted = [(row.number, len(row.cells)) for row in _rows(file, "\t")]
+        quoted = Counter(len(row.cells) for row in _rows(file, "\t"))
     except _BadQuote:
         return False
-    first = next((at for at, (a, b) in enumerate(zip_longest(literal, quoted)) if a != b), None)
-    return first is None or len({width for _, width in literal[max(first - 1, 0) :]}) > 1
+    literal: Counter[int] = Counter()
+    widths: set[int] = set()  # of the last row before any quotation mark, and of all after it
+    has_marks = False
+    for row in _rows(file, "\t", quoted=False):
+        literal[len(row.cells)] += 1
+        has_marks = has_marks or any('"' in cell for cell in row.cells)
+        if not has_marks:
+            widths.clear()
+        widths.add(len(row.cells))
+    return literal == quoted or len(widths) > 1
 
 
 def _is_collection(top: list[Row]) -> bool:

@@ -1,8 +1,10 @@
-"""Rows of cells, as a CSV file or a sheet has them: which row is the header, and what it calls each column."""
+"""The rows of a CSV file or a sheet: which is the header, and what it calls each column."""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from statistics import multimode
 from typing import Any, NamedTuple
 
 from .columns import Columns, find_column, normalize_name
@@ -70,14 +72,15 @@ def text_header(top: Sequence[Row], columns: Columns) -> Row | None:
 
 
 def find_header(top: Sequence[Row], columns: Columns) -> Header:
-    """The header among a table's first rows. Without one, the columns are `column_1`, `column_2` and so on."""
+    """The header among a table's first rows. Without one, the columns are `column_1`, `column_2`, ..."""
     if row := text_header(top, columns):
         return Header(*row)
-    extents = Counter(row.extent for row in top if row.filled > 1)
-    usual = max(extents, key=lambda extent: (extents[extent], extent), default=0)
-    margin = min(next(at for at, cell in enumerate(row.cells) if cell != "") for row in top)
-    for row, below in zip(top, top[1:], strict=False):
-        if row.extent >= usual and row.filled > max(1, (usual - margin) / 2):
+    wide = [row for row in top if row.filled > 1]
+    extent, filled = _commonest(row.extent for row in wide), _commonest(row.filled for row in wide)
+    for row, below in pairwise(top):
+        # Titles and notes have gaps. A header may have a blank corner, and more gaps if it comes first.
+        least = filled // 2 + 1 if row is top[0] else filled - (row.cells[0] == "")
+        if row.extent >= extent and row.filled >= max(least, 2):
             if _holds_values(row, below):
                 break
             return Header(*row)
@@ -85,7 +88,11 @@ def find_header(top: Sequence[Row], columns: Columns) -> Header:
     return Header(top[0].number, [f"column_{at + 1}" for at in range(width)], is_written=False)
 
 
+def _commonest(sizes: Iterable[int]) -> int:
+    return max(multimode(sizes), default=0)
+
+
 def _holds_values(row: Row, below: Row) -> bool:
-    """Whether a row has a number, or begins as the next does, as with `doc1` over `doc2`. Names do neither."""
+    """Whether a row has a number, or begins as the next does, as `doc1` over `doc2`. Names do neither."""
     first, under = (re.sub(r"\d+", "0", str(each.cells[0])) for each in (row, below))
     return ("0" in first and first == under) or any(_NUMBER.fullmatch(str(cell)) for cell in row.cells)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from . import decoding
-from .cells import is_searchable, labelled
+from .cells import is_searchable, is_shallow, labelled
 from .record import Record
 
 ENDINGS = (".jsonl", ".jsonl.gz")
@@ -131,7 +131,7 @@ def _row(id: str, row: dict[str, Any]) -> Record:
         text = "\n\n".join(filter(None, [labelled(row.get("title")), row.pop("text")]))
     else:
         text = labelled(row)
-    fields = {key: value for key, value in row.items() if is_searchable(value)}
+    fields = {key: value for key, value in row.items() if is_searchable(value) and is_shallow(value)}
     if isinstance(fields.get("metadata"), dict):
         fields |= fields.pop("metadata")
     as_json = json.dumps(fields, ensure_ascii=False, default=float)

@@ -32,7 +32,7 @@ def _rows(path: str) -> Iterator[tuple[str, int, list[Any]]]:
         ):
             continue
         try:
-            sheet = book.get_sheet_by_name(about.name, load_merged_cells=True)
+            sheet: Any = book.get_sheet_by_name(about.name, load_merged_cells=True)
             merged = sheet.merged_cell_ranges
         except calamine.MergedCellsNotSupported:
             sheet, merged = book.get_sheet_by_name(about.name, load_merged_cells=False), []
