@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 
 from latefold import Document, Index, Retriever
 from latefold.cli import main
+from latefold.ingest.file_keys import RESERVED
 from tests.pdfs import write_pdf
 
 
@@ -58,7 +60,8 @@ def test_search(cli, docs):
     [hit] = cli("search", "ix", "how long do cats sleep?", "-k", "1", "--json")["hits"]
     assert hit.pop("score") > 10
     assert [hit.pop(field) for field in ("passage", "headings", "context")] == [0, [], None]
-    assert hit == {"id": path, "text": "A cat sleeps for most of the day.", "metadata": {"source": path}}
+    assert hit.pop("metadata")["source"] == path
+    assert hit == {"id": path, "text": "A cat sleeps for most of the day."}
     printed = cli("search", "ix", "card refunds")
     assert printed.startswith("1. docs/README.md")
     assert "**Refunds** reach your **card** within" in printed
@@ -77,7 +80,8 @@ def test_indexing_again_follows_the_files(cli, docs, monkeypatch):
     write("empty.txt", "Now with words.")
     write("README.md", "")
     assert "Indexed 1 document, 1 empty, 1 deleted" in cli("index", "../ix", ".")
-    Path("empty.txt").write_bytes(b"\xff")
+    Path("empty.txt").unlink()
+    Path("empty.txt").symlink_to("nowhere")
     assert cli("index", "../ix", ".", "--prune", "--json", status=1)["documents"] == 2
     Path("empty.txt").unlink()
     assert "Kept 1 document" in cli("index", "../ix", ".")
@@ -93,7 +97,7 @@ def set_keys(id, **keys):
 def keys_of(id):
     with Index("ix") as index:
         fields = index.get(id).metadata
-    return {key: fields[key] for key in fields.keys() - {"source", "latefold_file", "vectors_digest"}}
+    return {key: fields[key] for key in fields.keys() - RESERVED}
 
 
 def test_indexing_again_keeps_the_users_keys_and_follows_the_files(cli):
@@ -194,7 +198,7 @@ def test_a_pdfs_pages_go_with_it(cli):
     write_pdf("d/b.pdf", "Dogs bark.", "Fish swim.")
     cli("index", "ix", "d")
     [hit] = cli("search", "ix", "refunds", "-k", "1", "--json")["hits"]
-    assert hit["metadata"] == {"source": str(Path.cwd() / "d/a.pdf"), "page": 2}
+    assert hit["metadata"].items() >= {"source": str(Path.cwd() / "d/a.pdf"), "page": 2}.items()
     write_pdf("d/a.pdf", "Cats sleep.", "Birds sing.")
     assert "Indexed 1 document, 3 unchanged, 1 deleted" in cli("index", "ix", "d")
     assert cli("delete", "ix", "d/a.pdf", "--json")["deleted"] == 2
@@ -210,24 +214,24 @@ def test_bad_files_are_named_and_the_rest_is_indexed(cli):
     write_pdf("d/scan.pdf", "")
     write("d/twice.csv", "id,text\n1,a\n1,b\n")
     Path("d/link.md").symlink_to("nowhere")
-    failed = cli("index", "ix", "d", "--json", status=1)["failed"]
-    assert "has no text" in {Path(each["source"]).name: each["error"] for each in failed}["scan.pdf"]
+    report = cli("index", "ix", "d", "--json", status=1)
+    assert "twice" in {Path(each["source"]).name: each["error"] for each in report["failed"]}["twice.csv"]
+    assert report["no_text"] == [str(Path.cwd() / "d/scan.pdf")]
     assert not Path("ix").exists()
     write("d/page.html", "<p>Cats.")
     np.savez("d/stray.npz", a=np.ones((2, 128)))
     printed = cli("index", "ix", "d", status=1)
-    assert "Left out 4 files: d/broken.pdf, d/link.md, d/scan.pdf, d/twice.csv" in printed
+    assert "Left out 3 files: d/broken.pdf, d/link.md, d/twice.csv" in printed
     assert "d/stray.npz" in printed
     assert held() == ["d/page.html"]
 
 
-def test_a_table_may_move_when_pruning(cli):
+def test_a_table_may_move(cli):
     write("d/a.csv", "Key;Answer;Year\nx;Cats.;2019\ny;Dogs.;2021\n")
     command = ("index", "ix", "d", "--id-column", "key", "--text-column", "answer")
     cli(*command)
     Path("d/a.csv").rename("d/b.csv")
-    assert "is in both" in cli(*command, status=1)
-    cli(*command, "--prune")
+    assert "Indexed 0 documents, 2 moved" in cli("index", "ix")
     [hit] = cli("search", "ix", "pets", "--where", '{"year": {"$gte": 2020}}', "--json")["hits"]
     assert (hit["id"], hit["metadata"]["source"]) == ("y", str(Path.cwd() / "d/b.csv"))
 
@@ -253,14 +257,14 @@ def test_a_folder_that_cannot_be_listed_keeps_its_documents(cli, monkeypatch):
         np.savez(f"v/{name}/one.npz", **{name: np.ones((2, 16))})
     cli("index", "ix", "v")
     Path("v/a/one.npz").unlink()  # a locked folder hides its files; root cannot be locked out
-    iterdir = Path.iterdir
+    scandir = os.scandir
 
     def refuse_a(path):
-        if path.name == "a":
+        if str(path).endswith("v/a"):
             raise PermissionError(13, "Permission denied")
-        return iterdir(path)
+        return scandir(path)
 
-    monkeypatch.setattr(Path, "iterdir", refuse_a)
+    monkeypatch.setattr(os, "scandir", refuse_a)
     assert "v/a: Permission denied" in cli("index", "ix", "v", "--prune", status=1)
     assert held() == ["a", "b"]
 
@@ -268,7 +272,7 @@ def test_a_folder_that_cannot_be_listed_keeps_its_documents(cli, monkeypatch):
 def test_vectors_join_text_only_under_its_model(cli, docs):
     with Retriever("ix") as retriever:
         np.savez("v.npz", dogs=next(iter(retriever.load_model().documents(["Dogs bark."], None))))
-    assert "Give --model" in cli("index", "ix", "v.npz", status=1)
+    assert "Name this index's model" in cli("index", "ix", "v.npz", status=1)
     cli("index", "ix", "v.npz", "--model", "colbert-ir/colbertv2.0")
     assert cli("search", "ix", "barking dogs").startswith("1. dogs")
 

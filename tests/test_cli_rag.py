@@ -96,7 +96,9 @@ def test_an_export_reads_back_the_same_and_still_follows_its_files(cli, docs, mo
     assert "Indexed 0 documents, 2 unchanged" in cli("index", "new", "d")
     write("d/rows.jsonl", json.dumps({"_id": "row", "text": "fly"}))
     cli("index", "new", "d")
-    assert contents("new")["row"] == ("fly", {"source": str(Path.cwd() / "d/rows.jsonl"), "acl": "hr"})
+    text, fields = contents("new")["row"]
+    assert (text, fields["source"], fields["acl"]) == ("fly", str(Path.cwd() / "d/rows.jsonl"), "hr")
+    assert "title" not in fields
 
 
 def test_an_export_loses_nothing_silently(cli, docs, model):

@@ -82,7 +82,7 @@ def test_a_pdf_is_kept_in_step_and_needs_no_file_to_show(colpali, tmp_path):
     path = write_pdf(tmp_path / "a.pdf", "Refunds", "", "Zebras")
     with Retriever(tmp_path / "index", model=colpali, pool=2) as retriever:
         assert [retriever.add_file(path), retriever.add_file(path)] == [3, 0]
-        assert retriever.search("zebras", hybrid=True)[0].metadata == {"page": 3, "source": str(path)}
+        assert retriever.search("zebras", hybrid=True)[0].id == f"{path}#page=3"
         assert retriever.add_file(write_pdf(path, "Refunds", "Cats")) == 1
     path.unlink()
     with Retriever(tmp_path / "index") as retriever:
@@ -104,7 +104,7 @@ def test_adding_a_file_again_keeps_the_users_metadata_keys(colpali, tmp_path):
         retriever.index.put([Document(id, retriever.get(id).passages, fields)])
         assert retriever.add_file(path) == 0
         assert retriever.add_file(write_pdf(path, "Cats")) == 1
-        assert (retriever.get(id).text, retriever.get(id).metadata) == ("Cats", fields)
+        assert retriever.get(id).text == "Cats" and retriever.get(id).metadata.items() >= fields.items()
 
 
 def test_a_page_with_new_metadata_or_text_needs_no_model(colpali, tmp_path, monkeypatch):

@@ -10,12 +10,15 @@ if TYPE_CHECKING:
     from .encoder import Encoder
     from .evaluation import evaluate, tune
     from .index import Index
+    from .ingest.sync_report import SyncReport
     from .models import Model
+    from .readers import Columns
     from .retriever import Retriever
     from .scoring import chamfer, maxsim, rerank
 
 __version__ = "0.2.0.dev0"
 __all__ = [
+    "Columns",
     "DamagedIndexError",
     "Document",
     "Encoder",
@@ -25,6 +28,7 @@ __all__ = [
     "Model",
     "Passage",
     "Retriever",
+    "SyncReport",
     "chamfer",
     "evaluate",
     "maxsim",
@@ -34,6 +38,8 @@ __all__ = [
 
 # Loaded on first use, so that `latefold --help` does not wait for Numba.
 _MODULES = {
+    "Columns": "readers",
+    "SyncReport": "ingest.sync_report",
     "Encoder": "encoder",
     "DamagedIndexError": "core.errors",
     "Index": "index",

@@ -5,6 +5,7 @@ Ray starts a head of its own wherever it is used unconnected, so each function h
 
 import json
 import os
+import pickle
 import re
 import socket
 import time
@@ -16,8 +17,9 @@ from typing import Any
 
 from . import readers
 from .core.extras import require
-from .core.text import is_blank
 from .ingest.file_keys import with_user_keys
+from .ingest.source_file import SourceFile
+from .ingest.sources import Choices
 from .retriever import Retriever
 from .stores import capabilities
 
@@ -76,18 +78,29 @@ def read(
 
     Its column `from_file` makes `index` keep the metadata keys that the user has set on stored documents.
     """
-    ray = _connected()
+    _connected()
     if isinstance(files, str | os.PathLike):
         raise ValueError("files is one path: give a list of them")
+    choices = Choices(prefix, columns or readers.Columns(), {})
+    return _dataset([(str(readers.locate(file)), choices, None) for file in files])
 
-    def rows(file: dict[str, str]) -> Iterator[dict[str, Any]]:
-        if not (path := Path(file["item"])).is_file():
+
+def read_planned(files: list[SourceFile]) -> Any:
+    """`read`, for a sync's files. Their documents say which version they are from, as the sync's own do."""
+    return _dataset([(file.path, file.choices, file) for file in files])
+
+
+def _dataset(files: list[tuple[str, Choices, SourceFile | None]]) -> Any:
+    def rows(item: dict[str, bytes]) -> Iterator[dict[str, Any]]:
+        path, choices, planned = pickle.loads(item["item"])
+        if not os.path.isfile(path):
             raise ValueError(f"{path} is not a file on {socket.gethostname()}: every node must see it there")
-        for id, text, metadata in readers.read(path, columns):
-            if not is_blank(text):  # as JSON, since Arrow would give all documents the same keys and types
-                yield {"id": prefix + id, "text": text, "metadata": json.dumps(metadata), "from_file": True}
+        for id, text, fields in (planned or SourceFile(path, os.stat(path), choices)).texts():
+            if text:  # as JSON, since Arrow would give all documents the same keys and types
+                metadata = json.dumps(planned.stamped(fields) if planned else fields)
+                yield {"id": id, "text": text, "metadata": metadata, "from_file": True}
 
-    return ray.data.from_items([str(readers.locate(file)) for file in files]).flat_map(rows)
+    return _connected().data.from_items(list(map(pickle.dumps, files))).flat_map(rows)
 
 
 def index(

@@ -17,12 +17,15 @@ from .core.reiterable import reiterable
 from .core.text import check_text
 from .core.tokens import zip_columns
 from .index import Index, Where
-from .ingest import intake, pooling
-from .ingest.file_keys import with_user_keys
+from .ingest import intake, pooling, sources
 from .ingest.previews import Preview
+from .ingest.survey import Survey
+from .ingest.sync import Sync
+from .ingest.sync_plan import StepProgress, SyncPlan
+from .ingest.sync_report import SyncReport
 from .models import vocabulary
 from .models.binding import Binding
-from .readers import images, locate
+from .readers import Columns, locate
 from .scoring import maxsim
 
 _FUSED = 100  # hits read at a time, to find those that hold an unreadable query's words
@@ -156,13 +159,40 @@ class Retriever:
         return model
 
     def add_file(self, path: str | os.PathLike[str]) -> int:
-        """`add_pages` for a PDF or a picture, under the command line's ids. Pages that it has lost go."""
-        records = images.read(path := locate(path))
-        ids, texts, metadata = zip(*with_user_keys(self.index, records), strict=True)
-        count = self.add_pages(ids, map(images.draw, records), texts=texts, metadata=metadata)
-        lost = set(self.index.ids(where={"source": str(path)})).difference(ids)
-        self.delete([id for id in lost if id.startswith(str(path))])
-        return count
+        """`add_pages` for a PDF or a picture, under the ids that `sync` gives. Pages that it has lost go."""
+        if os.path.isdir(source := str(locate(path))):
+            raise ValueError(f"{source} is a folder: call sync")
+        survey = Survey(self.index, [source], {}, pages=True, prune=False)
+        with closing(SyncPlan(survey)) as plan:
+            if survey.report.failed:
+                raise ValueError(f"{source}: {survey.report.failed[source]}")
+            return Sync(self, plan).run(None, remember=False).indexed
+
+    def sync(
+        self,
+        paths: sources.Paths = (),
+        *,
+        prune: bool = False,
+        exclude: Iterable[str] = (),
+        metadata: Metadata | None = None,
+        prefix: str | None = None,
+        columns: Columns | None = None,
+        progress: StepProgress | None = None,
+    ) -> SyncReport:
+        """Bring the index in step with these files and folders or, with none, with all that it remembers.
+
+        Only new and changed files are read, and only new text is encoded. `prune` deletes the documents
+        that have left the paths. `exclude` takes patterns as in a .gitignore, `metadata` goes on every
+        document, `prefix` before every id, and `columns` are those of tables; these four are remembered.
+        A file that cannot be read is no error, but is in the report's `failed`.
+        `progress` is called with a step's name, how much of it is done, and how much there is.
+        """
+        options = sources.given(prefix, columns, exclude, metadata)
+        stored, name = self.index.model, self._binding.given
+        pages = models.reads_pages(stored, None if self._binding.is_custom else name)
+        survey = Survey(self.index, sources.located(paths), options, pages=pages, prune=prune)
+        with closing(SyncPlan(survey, progress)) as plan:
+            return Sync(self, plan).run(name)
 
     def search(self, query: str, k: int = 10, *, hybrid: bool = False, **options: Any) -> list[Hit]:
         """The `k` best documents, each by its best passage. The options are `Index.search`'s.

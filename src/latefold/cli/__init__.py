@@ -12,7 +12,22 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from .. import __version__
-from . import backup, check, delete, eval, export, index, info, prepare, rerank, search, serve, tune, update
+from . import (
+    backup,
+    check,
+    delete,
+    eval,
+    export,
+    index,
+    info,
+    mcp,
+    prepare,
+    rerank,
+    search,
+    serve,
+    tune,
+    update,
+)
 from .terminal import fail
 
 COMMANDS = {
@@ -28,6 +43,7 @@ COMMANDS = {
     "eval": eval,
     "tune": tune,
     "serve": serve,
+    "mcp": mcp,
     "prepare": prepare,
 }
 

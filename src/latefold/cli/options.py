@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from contextlib import suppress
 from typing import Any
 
 
@@ -22,6 +23,18 @@ def add_where(parser: Any) -> None:
         type=json_object,
         help="""a metadata filter, like '{"year": {"$gte": 2020}}'""",
     )
+
+
+def key_value(text: str) -> dict[str, Any]:
+    """KEY=VALUE, or nothing. The value is text, unless it is JSON. A number must be plainly written."""
+    key, equals, value = text.partition("=")
+    if text and not (key and equals):
+        raise argparse.ArgumentTypeError(f"{text!r} is not KEY=VALUE, like team=support")
+    with suppress(ValueError):
+        parsed = json.loads(value)
+        if isinstance(parsed, list | dict | str) or json.dumps(parsed, allow_nan=False) == value:
+            return {key: parsed}
+    return {key: value} if text else {}
 
 
 def json_object(text: str) -> dict[str, Any]:

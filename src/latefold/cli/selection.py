@@ -25,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def select(index: "Index", args: argparse.Namespace, verb: str) -> Selection:
-    from ..ingest.sync import source_filter
+    from ..ingest.sources import source_filter
 
     if [bool(args.ids), bool(args.source), bool(args.where)].count(True) != 1:
         raise ValueError(f"say what to {verb} in one way: ids, --source, or a --where that is not empty")

@@ -16,7 +16,7 @@ from ..index import LOOKUP, Index
 from ..readers import Record, jsonl
 from .intake import Progress, batched_by_size
 from .sync import CHARACTERS_PER_COMMIT, Target
-from .sync_plan import id_collision
+from .sync_plan import IdCollision
 
 
 def write(index: Index, where: dict[str, Any] | None, lines: IO[str]) -> tuple[int, list[str]]:
@@ -77,7 +77,7 @@ class ExportPlan:
             held = index.get_many([each.id for each in batch], vectors=False)
             for each, stored in zip(batch, held, strict=True):
                 if stored and stored.metadata.get("source") != each.metadata.get("source"):
-                    raise id_collision(each.id, stored.metadata.get("source", "the index"), path)
+                    raise IdCollision(each.id, stored.metadata.get("source", "the index"), path)
 
     def _with_text(self, path: Path) -> Iterator[Record]:
         return (record for record in self._read(path) if not is_blank(record.text))

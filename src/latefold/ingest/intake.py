@@ -56,16 +56,6 @@ def _with_stored(index: Index, rows: Iterable[Any], ahead: int) -> Iterator[tupl
             yield *row, stored, stored is not None and spelling(stored.metadata) == spelling(row[-1])
 
 
-def changed_documents(index: Index, documents: Iterable[Document], progress: Progress) -> Iterator[Document]:
-    """The new or changed ones among documents that have vectors, judged by their metadata and text."""
-    rows = ((each.id, each, each.metadata) for each in documents)
-    for _, document, _, stored, same_metadata in _with_stored(index, rows, LOOKUP):
-        if progress:
-            progress(sum(len(passage.vectors) for passage in document.passages))
-        if document.passages and not (same_metadata and stored.text == document.text):
-            yield document
-
-
 def changed_texts(index: Index, rows: Iterable[Any], progress: Progress) -> Iterator[Change]:
     for id, text, metadata, stored, same_metadata in _with_stored(index, rows, LOOKUP):
         check_text(text, f"document {id!r}")

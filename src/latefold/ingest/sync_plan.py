@@ -1,162 +1,176 @@
-"""The first half of a sync: find the files, read them through, and note which documents each one holds.
+"""The second step of a sync: read each changed file once, and set its documents aside in a temporary file.
 
-Nothing is encoded or written here, so a bad file or a repeated id shows before the slow work starts.
+Nothing is encoded or written to the index here, so a bad file or a repeated id shows before the slow work.
 """
 
 import os
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+import pickle
+import tempfile
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from .. import readers
-from ..core.batches import check_id, metadata_json
-from ..core.documents import Document, Metadata
-from ..core.messages import count, shorten
-from ..core.text import is_blank
-from ..readers import images, vectors
+from ..core.batches import batched
+from ..core.documents import Document
+from ..core.messages import shorten
+from ..index import LOOKUP
+from ..readers import Record, vectors
+from .file_keys import FILE_KEYS, note_of
+from .secret_files import is_private_key
+from .source_file import SourceFile
+from .survey import Survey, is_gone
+
+# Is told a step's name, how much of it is done, and how much there is.
+StepProgress = Callable[[str, int, int], None]
+_IN_MEMORY = 1 << 24  # bytes of documents, past which they go to disk
 
 
-@dataclass
+class Entry(NamedTuple):
+    """What a plan keeps in memory of a document."""
+
+    file: SourceFile
+    content: str  # a digest of what the model reads
+    size: int  # in characters, or precomputed tokens; a page counts as one, and an empty document as none
+
+
+class IdCollision(ValueError):
+    def __init__(self, id: str, first: object, second: object) -> None:
+        super().__init__(
+            f"the id {id!r} is in both {shorten(first)} and {shorten(second)}. To keep both, give the second "
+            "a prefix, or choose '' as a table's column of ids; or else delete the first's documents"
+        )
+
+
 class SyncPlan:
-    """The documents that some files and folders hold. `scan` fills it in, and `sync` carries it out."""
+    """The documents of a survey's changed files. Close it after use."""
 
-    roots: list[Path]  # the files and folders that were named, as `readers.locate` spells them
-    prefix: str = ""  # goes before every id
-    columns: readers.Columns = field(default_factory=readers.Columns)
-    pages: bool = False  # read PDFs and pictures as pages, for an image model
-    notify: Callable[[str], None] = lambda notice: None  # is told what is skipped
-    on_error: Callable[[str], None] = lambda error: None  # is told why a file cannot be read
-
-    files: list[Path] = field(default_factory=list, init=False)  # those with text or pages to encode
-    vector_files: list[Path] = field(default_factory=list, init=False)  # those with precomputed vectors
-    widths: dict[Path, int] = field(default_factory=dict, init=False)  # of each such file's vectors
-    failed: dict[Path, str] = field(default_factory=dict, init=False)  # unreadable files and folders, and why
-    sources: dict[str, Path] = field(default_factory=dict, init=False)  # the file that holds each id
-    empty: list[str] = field(default_factory=list, init=False)  # the ids with nothing to index
-    characters: int = field(default=0, init=False)  # to encode; a page counts as one
-    tokens: int = field(default=0, init=False)  # that are precomputed
+    def __init__(self, survey: Survey, progress: StepProgress | None = None) -> None:
+        self.progress: StepProgress = progress or (lambda *_: None)
+        self.survey, self.report = survey, survey.report
+        self.entries: dict[str, Entry] = {}  # by id
+        self.files: dict[SourceFile, int] = {}  # with text or pages, and where each starts in the spool
+        self.vector_files: dict[SourceFile, int] = {}  # with precomputed vectors, and their width
+        self.scans = list(survey.scans)
+        self._spool = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
+        try:
+            self._read_files()
+        except BaseException:
+            self.close()
+            raise
 
     @property
     def documents(self) -> int:
-        """How many documents the files hold, not counting empty ones."""
-        return len(self.sources) - len(self.empty)
+        """How many documents the changed files hold, not counting empty ones."""
+        return sum(file.documents for file in (*self.files, *self.vector_files))
 
-    def scan(self, track: Callable[[list[Path]], Iterable[Path]] = iter) -> None:
-        """Read every file once. `track` wraps the list of files, as a progress bar does."""
-        for path in track(self._without_stray_vectors(self._list_files())):
-            self._scan_file(path)
-        for id in self.empty:
-            self.notify(f"Skipped the empty document {shorten(id)!r}")
+    def records(self, ids: Collection[str]) -> Iterator[Record]:
+        """The texts or pages with these ids, in the files' order. Finish one call before the next."""
+        chosen = {self.entries[id].file for id in ids}
+        for file in filter(chosen.__contains__, self.files):
+            self._spool.seek(self.files[file])
+            for record in (pickle.load(self._spool) for _ in range(file.documents)):
+                if record.id in ids:
+                    yield record._replace(metadata=file.stamped(record.metadata))
 
-    def records(self) -> Iterator[readers.Record]:
-        """Read the texts or pages again, leaving out the empty ones."""
-        return (record for path in self.files for record in self._read(path) if self._size(record.text))
+    def close(self) -> None:
+        self._spool.close()
 
-    def precomputed(self, path: Path) -> Iterator[Document]:
-        """Read the documents of one of `vector_files`."""
-        documents = vectors.read_documents(path, self.columns)
-        return (replace(each, id=self.prefix + each.id) for each in documents)
-
-    def has_vanished(self, source: Path) -> bool:
-        """Whether a file is known to be gone. One below a folder that cannot be listed may still be there."""
-        return not os.path.exists(source) and self.failed.keys().isdisjoint((source, *source.parents))
-
-    def _list_files(self) -> list[Path]:
-        """Each file once: those that were named, and those of a known format in the folders named."""
-        files: list[Path] = []
-        others: Counter[str] = Counter()
-        for root in self.roots:
-            if not root.exists():
-                raise ValueError(f"{shorten(root)}: no such file or folder")
-            for path in readers.walk(root, self._fail) if root.is_dir() else [root]:
-                if path == root or (images if self.pages else readers).is_supported(path):
-                    files.append(path)
-                else:
-                    others[path.suffix.lower() or "no extension"] += 1
-        if others:
-            kinds = ", ".join(kind for kind, _ in others.most_common(5))
-            self.notify(f"Passed over {count(others.total(), 'file')} in other formats ({kinds})")
-        return list(dict.fromkeys(files))
-
-    def _without_stray_vectors(self, files: list[Path]) -> list[Path]:
-        """Leave out files of vectors that only happen to lie among text: any model may have made them."""
-        found, kept = set(), set(self.roots)
-        for path in files:
+    def _read_files(self) -> None:
+        """Read the files. One that cannot be indexed whole is left out, and goes into the report."""
+        files, entries = self.survey.changed, {}
+        for done, file in enumerate(files):
+            self.progress("Reading", done, len(files))
             try:
-                if vectors.holds_vectors(path, self.columns):
-                    found.add(path)
-            except ValueError:
-                found.add(path)
-                kept.add(path)  # so that reading it reports the error
-        if len(found) == len(files) or self.columns.vectors or not (strays := found - kept):
-            return files
-        self.notify(
-            f"Passed over {count(len(strays), 'file')} of vectors among text, "
-            f"such as {shorten(min(strays))}; name one to index it"
-        )
-        return [path for path in files if path not in strays]
+                entries[file] = self._read(file)
+            except readers.NoText:
+                entries[file] = {}
+                self.scans.append(file)
+                self.report.no_text.append(file.path)
+            except (ValueError, ImportError) as error:
+                self._drop(file, error)
+        self.progress("Reading", len(files), len(files))
+        self._claim_ids(entries)
+        self.report.empty = [id for id, entry in self.entries.items() if not entry.size]
 
-    def _scan_file(self, path: Path) -> None:
-        try:
-            is_vectors = vectors.holds_vectors(path, self.columns)
-            sizes = _validated(path, self._token_counts(path) if is_vectors else self._character_counts(path))
-        except ValueError as error:
-            self.widths.pop(path, None)
-            self._fail(path, error)
-            return
-        if is_vectors:
-            self.vector_files.append(path)
-            self.tokens += sum(sizes.values())
-        else:
-            self.files.append(path)
-            self.characters += sum(sizes.values())
-        for id, size in sizes.items():
-            if id in self.sources:
-                raise id_collision(id, self.sources[id], path)
-            self.sources[id] = path
-            if not size:
-                self.empty.append(id)
-        if not sizes:
-            self.notify(f"Found no documents in {shorten(path)}")
+    def _drop(self, file: SourceFile, error: Exception) -> None:
+        self.files.pop(file, None)
+        self.vector_files.pop(file, None)
+        self.survey.fail(file.path, error)
 
-    def _fail(self, path: Path, error: ValueError) -> None:
-        self.on_error(shorten(error))
-        self.failed[path] = str(error).removeprefix(f"{path}: ")
+    def _read(self, file: SourceFile) -> dict[str, Entry]:
+        entries: dict[str, Entry] = {}
+        is_vectors = vectors.holds_vectors(Path(file.path), file.choices.columns)
+        for id, entry in self._precomputed(file) if is_vectors else self._spooled(file):
+            if entries.setdefault(id, entry) is not entry:
+                raise ValueError(f"it holds the id {id!r} twice; give each document its own")
+        file.documents = sum(entry.size > 0 for entry in entries.values())
+        return entries
 
-    def _character_counts(self, path: Path) -> Iterator[tuple[str, int, Metadata]]:
-        return ((id, self._size(text), fields) for id, text, fields in self._read(path))
-
-    def _token_counts(self, path: Path) -> Iterator[tuple[str, int, Metadata]]:
-        for document in self.precomputed(path):
+    def _precomputed(self, file: SourceFile) -> Iterator[tuple[str, Entry]]:
+        self.vector_files[file] = 0
+        for document in file.precomputed():
             tokens = 0
             for passage in document.passages:
-                tokens, self.widths[path] = passage.vectors.shape
-            yield document.id, tokens, document.metadata
+                tokens, self.vector_files[file] = passage.vectors.shape
+            yield document.id, Entry(file, "", tokens)
 
-    def _size(self, text: str) -> int:
-        return 1 if self.pages else 0 if is_blank(text) else len(text)
+    def _spooled(self, file: SourceFile) -> Iterator[tuple[str, Entry]]:
+        pages = self.survey.pages
+        self.files[file] = self._spool.tell()
+        for number, record in enumerate(file.pages() if pages else file.texts()):
+            if not number and file.path not in self.survey.roots and is_private_key(record.text):
+                del self.files[file]
+                self.report.secrets.append(file.path)
+                self.survey.left_out.add(file.path)
+                return
+            if size := 1 if pages else len(record.text):
+                pickle.dump(record, self._spool)
+            yield record.id, Entry(file, record.metadata[FILE_KEYS]["content"], size)
 
-    def _read(self, path: Path) -> Iterator[readers.Record]:
-        records = images.read(path) if self.pages else readers.read(path, self.columns)
-        return (record._replace(id=self.prefix + record.id) for record in records)
+    def _claim_ids(self, entries: dict[SourceFile, dict[str, Entry]]) -> None:
+        """Give each id to one file. A clash leaves out the later file, or ends a run that names that."""
+        by_path = {file.path: own for file, own in entries.items()}
+        for file, own in entries.items():
+            try:
+                if (id := next((id for id in own if id in self.entries), None)) is not None:
+                    raise IdCollision(id, self.entries[id].file.path, file.path)
+                for stored in self._stored(own):
+                    if not self._may_replace(stored, own[stored.id], by_path):
+                        raise IdCollision(stored.id, stored.metadata.get("source", "the index"), file.path)
+            except IdCollision as error:
+                if file.path in self.survey.named:
+                    raise
+                self._drop(file, error)
+            else:
+                self.entries |= own
+
+    def _stored(self, entries: dict[str, Entry]) -> Iterator[Document]:
+        """The stored documents with these ids, except those known to come from the same file."""
+        if (index := self.survey.index) is None or not entries:
+            return
+        file = next(iter(entries.values())).file
+        own = {held.id for held in self.survey.held.by_source.get(file.path, ())}
+        # An id that is made of the file's path is its own, whatever metadata the user has put under it.
+        stem = f"{file.choices.prefix}{file.path}#"
+        others = (id for id in entries if id not in own and not f"{id}#".startswith(stem))
+        for ids in batched(others, LOOKUP):
+            yield from filter(None, index.get_many(ids, vectors=False))
+
+    def _may_replace(self, stored: Document, entry: Entry, by_path: dict[str, dict[str, Entry]]) -> bool:
+        """Whether another source has given up this id, and its document may go."""
+        if not isinstance(source := stored.metadata.get("source"), str):
+            return False
+        if is_renamed(stored, entry.file):
+            return True
+        has_left = stored.id not in by_path[source] if source in by_path else self.survey.has_left(source)
+        return has_left and (self.survey.prune or note_of(stored.metadata).get("content") == entry.content)
 
 
-def _validated(path: Path, documents: Iterator[tuple[str, int, Metadata]]) -> dict[str, int]:
-    """Each document's size, by id. Ids and metadata that the index would refuse later are refused now."""
-    sizes: dict[str, int] = {}
-    for id, size, metadata in documents:
-        if id in sizes:
-            raise ValueError(f"{path}: it holds the id {id!r} twice; give each document its own")
-        with readers.errors_naming(path):
-            metadata_json(check_id(id), metadata)
-        sizes[id] = size
-    return sizes
-
-
-def id_collision(id: str, first: object, second: Path) -> ValueError:
-    return ValueError(
-        f"the id {id!r} is in both {shorten(first)} and {shorten(second)}; nothing was indexed. "
-        "Index the second with --prefix to keep both, or delete the first's documents. "
-        "Tables can do without their ids: --id-column ''"
-    )
+def is_renamed(stored: Document, file: SourceFile) -> bool:
+    """Whether this very file gave the document, under a path that is now gone."""
+    source, inode = stored.metadata.get("source"), note_of(stored.metadata).get("inode")
+    if not (isinstance(source, str) and os.path.isabs(source) and inode == file.version["inode"]):
+        return False
+    # A new file may get a deleted one's inode, but hardly its time too.
+    return stored.metadata.get("source_modified") == file.facts["source_modified"] and is_gone(source)

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from typing import Any
 
 from ..core.extras import install_command
 from ..kernels.jit import default_threads
@@ -64,6 +65,11 @@ def check_runtime(runtime: str | None) -> str | None:
 def reads_images(name: str, revision: str | None = None) -> bool:
     """Whether it is an image model, without loading its weights."""
     return Checkpoint(name, revision).reads_images()
+
+
+def reads_pages(stored: dict[str, Any] | None, name: str | None) -> bool:
+    """Whether an index's model reads images. For a new index, the model that is named decides."""
+    return "images" in stored if stored else bool(name and reads_images(name))
 
 
 def for_text(model: LoadedModel) -> TextModel:

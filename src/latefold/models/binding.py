@@ -44,7 +44,7 @@ class Binding:
                 raise ValueError("passage_length and runtime are not for a model object: leave them out")
             self._custom = CustomModel(model)
             name = self._custom.name
-        self._given = name
+        self.given, self.is_custom = name, self._custom is not None
         self._first = stored = index.model
         self._loaded: models.TextModel | models.ImageModel | None = None
         self._loaded_for: Settings | None = None
@@ -62,8 +62,8 @@ class Binding:
     def name(self, stored: Settings | None) -> str | None:
         """The model for an index with these settings, or None if nothing names one."""
         self._first = self._first or stored
-        if self._given and (stored == self._first or not (stored or len(self._index))):
-            return self._given
+        if self.given and (stored == self._first or not (stored or len(self._index))):
+            return self.given
         return stored.get("name") if stored else None
 
     def load(self) -> models.TextModel | models.ImageModel:
