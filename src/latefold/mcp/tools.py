@@ -10,6 +10,7 @@ from pydantic import Field
 from ..core import facets
 from ..index import Index, Where
 from ..ingest.previews import Preview
+from ..models import reads_pages
 from ..retriever import Retriever
 from . import reading, replies
 from .arguments import After, Before, Conditions, InPath, Types, combined
@@ -148,7 +149,7 @@ class Tools:
 
 
 def _holds_pages(index: Index) -> bool:
-    return bool((index.model or {}).get("images"))
+    return reads_pages(index.model, None)
 
 
 def _why_none(index: Index, test: Where) -> str:
