@@ -27,8 +27,8 @@ def write_raw_pdf(path, content, *, page="", catalog=""):
     font = "<< /Font << /F << /Type /Font /Subtype /Type1 /BaseFont /Helvetica >> >> >>"
     objects = [
         f"<< /Type /Catalog /Pages 2 0 R {catalog} >>",
-        "<< /Type /Pages /Count 1 /Kids [3 0 R] >>",
-        f"<< /Type /Page /Parent 2 0 R /MediaBox [0 0 600 800] /Contents 4 0 R /Resources {font} {page} >>",
+        "<< /Type /Pages /MediaBox [0 0 600 900] /Count 1 /Kids [3 0 R] >>",
+        f"<< /Type /Page /Parent 2 0 R /Contents 4 0 R /Resources {font} {page} >>",
         f"<< /Length {len(content)} >>\nstream\n{content}\nendstream",
     ]
     body = "".join(f"{number} 0 obj\n{each}\nendobj\n" for number, each in enumerate(objects, 1))

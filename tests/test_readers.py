@@ -139,22 +139,6 @@ def test_a_bad_file_is_named_with_its_error(tmp_path, name, content, message):
         read(tmp_path / name, content)
 
 
-def test_walk_leaves_out_hidden_files_and_queries(tmp_path):
-    kept = ["a/corpus.jsonl.gz", "b/queries.jsonl", "z.md"]
-    for name in [
-        *kept,
-        "a/queries.jsonl.gz",
-        "a/qrels/test.tsv",
-        ".git/a.txt",
-        "._z.md",
-        "node_modules/a.md",
-    ]:
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).touch()
-    (tmp_path / "loop").symlink_to(tmp_path)
-    assert list(readers.walk(tmp_path, pytest.fail)) == [tmp_path / name for name in kept]
-
-
 def test_a_path_has_one_spelling(tmp_path, monkeypatch):
     (tmp_path / "docs").mkdir()
     (tmp_path / "link").symlink_to(tmp_path / "docs")

@@ -4,10 +4,11 @@ from email.message import EmailMessage
 
 import pytest
 
-from latefold import readers
+from latefold import Retriever, readers
 from latefold.readers import archives, decoding
 from tests.office_files import docx, epub, odp, odt, pptx, zipped
 from tests.pdfs import write_pdf, write_raw_pdf
+from tests.test_models import save_tiny
 
 WORDS = "Le caf\u00e9 co\u00fbte 5 \u20ac, et l'\u00e9t\u00e9 est d\u00e9j\u00e0 fini."
 
@@ -149,6 +150,21 @@ def test_an_encoding_is_found_however_late_it_shows(tmp_path, encoding):
         assert file.read() == text
 
 
+def test_a_folder_is_indexed_with_headings_only_where_they_are_meant(tmp_path):
+    (folder := tmp_path / "files").mkdir()
+    files = {
+        "a.py": b"# Prices\nwords = 1\n",
+        "a.docx": docx("Prices", "words"),
+        "a.odp": odp(("Plan", "words")),
+    }
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+    with Retriever(model=save_tiny(tmp_path / "model")) as retriever:
+        retriever.sync([folder])
+        found = {hit.id.removeprefix(f"{folder}/"): hit.headings for hit in retriever.search("words")}
+    assert found == {"a.py": (), "a.docx": ("Prices",), "a.odp#slide=1": ("Plan",)}
+
+
 def test_which_files_in_a_folder_are_read(tmp_path):
     pdf = write_pdf(tmp_path / "a.pdf", "Words").read_bytes()
     taken = {"a.py": b"Words", "README": b"Words", "NEWS.gz": gzip.compress(b"Words"), "paper": pdf}
@@ -175,6 +191,7 @@ def test_an_archive_that_unpacks_too_far_is_refused(tmp_path, monkeypatch, name)
         read(tmp_path / name, gzip.compress(content) if name.endswith(".gz") else content)
 
 
+LINK = "<< /Type /Annot /Subtype /Link /Rect [0 0 9 9] >>"
 FIELD = (
     "<< /Type /Annot /Subtype /Widget /FT /Tx /T (a) /V (pump) /F 4 /DA (/F 12 Tf) /Rect [150 695 400 715] >>"
 )
@@ -187,6 +204,7 @@ FIELD = (
         (r"[(na) 28 (\310) 305 (\365ve c) 416 (\313) -83 (a)] TJ", {}, "na\u00efve \u00e7a"),
         (r"(it\302s \301a\301) Tj", {}, "it\u00b4s `a`"),
         ("(A) Tj 100 0 Td (B) Tj -100 -14 Td (400.01) Tj ET BT 160 686 Td (3) Tj", {}, "A B 400.01 3"),
+        ("(Part:) Tj 0 150 Td (Top) Tj", {"page": f"/Annots [{LINK}]"}, "Part: Top"),
         ("(Left) Tj 300 0 Td (Right) Tj", {"page": "/CropBox [0 0 300 800]"}, "Left"),
         ("(Part:) Tj", {"page": f"/Annots [{FIELD}]", "catalog": "/AcroForm << /Fields [] >>"}, "Part: pump"),
     ],

@@ -37,7 +37,6 @@ __all__ = [
     "is_supported",
     "locate",
     "read",
-    "walk",
 ]
 
 Reader = Callable[[Path], Iterator[Record]]
@@ -79,9 +78,6 @@ _GENERATED = (
 )
 _HEAD = 8192  # bytes that tell what a file holds
 
-_COLLECTIONS = (".jsonl", ".jsonl.gz", *TABLES, ".npz")
-_TOOL_FOLDERS = {"node_modules", "site-packages", "__pycache__", "__MACOSX"}
-
 
 def locate(path: str | os.PathLike[str]) -> Path:
     """The absolute path that identifies a file or folder. A link to a file keeps its own name."""
@@ -122,28 +118,6 @@ def _sniff(path: Path, head: bytes) -> Reader | None:
         if reader := by_type.get(found["mime_type"]):
             return reader
     return plain.read if found["encoding"] else None
-
-
-def walk(root: Path, on_error: Callable[[Path, ValueError], None]) -> Iterator[Path]:
-    """The files under a folder, in a fixed order, without hidden ones and BEIR's queries and qrels.
-
-    `on_error` is called for each folder that cannot be listed.
-    """
-    try:
-        with errors_naming(root):
-            entries = sorted(root.iterdir())
-    except ValueError as error:
-        return on_error(root, error)
-    left_out = set(_TOOL_FOLDERS)
-    if any(entry.name.removeprefix("corpus") in _COLLECTIONS for entry in entries):
-        left_out.update(["qrels"], (name + end for name in ("queries", "qrels") for end in _COLLECTIONS))
-    for entry in entries:
-        if entry.name.startswith((".", "~$")) or entry.name in left_out:
-            continue
-        if os.path.isdir(entry) and not entry.is_symlink():
-            yield from walk(entry, on_error)
-        elif os.path.isfile(entry) or not os.path.exists(entry):  # a broken link is reported when read
-            yield entry
 
 
 def read(path: Path, columns: Columns | None = None) -> Iterator[Record]:

@@ -20,7 +20,7 @@ _UNSEEN = (
 _HIDING_STYLE = re.compile(r"(?:^|;)\s*+(?:display\s*+:\s*+none|visibility\s*+:\s*+hidden)", re.IGNORECASE)
 # A footer within the content, such as a quotation's author, stays. The classes are DocBook's and Sphinx's.
 _NAVIGATION = (
-    "nav, [role=navigation], [role=search], [role=contentinfo], div#footer, div.footer, "
+    "nav, [role=navigation], [role=search], [role=contentinfo], div#footer, div.footer, div.toc, "
     "footer:not(:is(article, blockquote, figure, section) footer), .navheader, .navfooter, a.headerlink"
 )
 # Only their words are kept: addresses are noise to a model, and emphasis may fall inside a word.

@@ -16,6 +16,7 @@ from .record import NoText, Record
 _CONTENTS = re.compile(r"^ *+(?:- |\d+\. )?\[(?:\\.|[^\\\]\n])*+\]\(#[^()\s]*+\)\\?$", re.MULTILINE)
 # OpenDocument numbers a heading by putting it in a list.
 _LISTED_HEADING = re.compile(r"^(\d+\.) (#{1,6}) ", re.MULTILINE)
+_ESCAPED_NOTE = re.compile(r"\\\[(\^\d+)\\\]")
 
 
 def read(path: Path) -> Iterator[Record]:
@@ -44,7 +45,7 @@ def convert(content: bytes) -> str:
 def tidy(markdown: str) -> str:
     """Without its table of contents, and written as a page is: with no anchors, addresses or emphasis."""
     markdown = _LISTED_HEADING.sub(r"\2 \1 ", _CONTENTS.sub("", markdown))
-    return html.convert(_renderer().render(markdown))[1]
+    return _ESCAPED_NOTE.sub(r"[\1]", html.convert(_renderer().render(markdown))[1])
 
 
 @functools.cache

@@ -66,6 +66,7 @@ def read(path: Path) -> Iterator[Record]:
 def _text(document: Any, index: int) -> str:
     raw = require("pypdfium2", extra="files").raw
     with closing(document[index]) as page:  # makes its fields and annotations part of the page, in memory
+        page.set_mediabox(*page.get_bbox())  # or a page that inherits its size would be cut to Letter
         raw.FPDFPage_Flatten(page, raw.FLAT_NORMALDISPLAY)
     with closing(document[index]) as page, closing(page.get_textpage()) as characters:
         # The first keeps table cells apart. Only the second leaves out what lies off a cropped page.
