@@ -228,3 +228,11 @@ def test_a_pdf_reads_as_it_looks(tmp_path, drawn, more, text):
 def test_reported_files(shared, name, text):
     [record] = readers.read(shared / "files" / name)
     assert record.text.split() == text.split()
+
+
+def test_a_running_footer_is_kept_once_and_a_line_that_differs_is_kept_everywhere(tmp_path):
+    gap = "\n " * 37  # down to the bottom margin
+    texts = [f"Same body{gap}\nAcme manual, page {n}\nInvoice {700 + n}" for n in range(1, 5)]
+    pages = [page.text.split() for page in readers.read(write_pdf(tmp_path / "a.pdf", *texts))]
+    assert pages[0] == texts[0].split()
+    assert pages[1:] == [["Same", "body", "Invoice", str(700 + n)] for n in range(2, 5)]

@@ -3,6 +3,7 @@
 import re
 import threading
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from itertools import accumulate
@@ -26,6 +27,7 @@ _ACCENTS = dict(
         strict=True,
     )
 )
+_MARGIN = 0.07  # of a page's height, at its top and its foot
 _ACCENT = re.compile(f"[{''.join(_ACCENTS)}]")
 
 
@@ -50,10 +52,11 @@ def page_id(path: Path, number: int) -> str:
 def pages(path: Path) -> list[Record]:
     """Every page, counted from 1, with or without text."""
     with opened(path) as document:
-        return [
-            Record(page_id(path, number), PlainText(_text(document, number - 1)), {"page": number})
-            for number in range(1, len(document) + 1)
-        ]
+        texts = _without_running_lines([_text(document, index) for index in range(len(document))])
+    return [
+        Record(page_id(path, number), PlainText(text), {"page": number})
+        for number, text in enumerate(texts, 1)
+    ]
 
 
 def read(path: Path) -> Iterator[Record]:
@@ -63,7 +66,28 @@ def read(path: Path) -> Iterator[Record]:
     yield from records
 
 
-def _text(document: Any, index: int) -> str:
+def _without_running_lines(pages: list[tuple[str, set[str]]]) -> list[str]:
+    """Each page's text. A line in the margins of three pages or more is kept only on the first of them."""
+
+    def pattern(line: str, number: int) -> str:
+        return re.sub(rf"\b{number}\b", "#", line.strip(), count=1)
+
+    margins = [{pattern(line, number) for line in lines} for number, (_, lines) in enumerate(pages, 1)]
+    counts, seen, texts = Counter(line for lines in margins for line in lines), set[str](), []
+    for number, ((text, _), own) in enumerate(zip(pages, margins, strict=True), 1):
+        running = {line for line in own & seen if counts[line] >= 3}
+        lines = text.split("\n")
+        for at in reversed(range(len(lines)) if running else ()):
+            if (line := pattern(lines[at], number)) in running:
+                running.remove(line)  # the body may say the same again
+                del lines[at]
+        texts.append("\n".join(lines))
+        seen |= own
+    return texts
+
+
+def _text(document: Any, index: int) -> tuple[str, set[str]]:
+    """A page's text, and the lines that lie in its top and bottom margins."""
     raw = require("pypdfium2", extra="files").raw
     with closing(document[index]) as page:  # makes its fields and annotations part of the page, in memory
         page.set_mediabox(*page.get_bbox())  # or a page that inherits its size would be cut to Letter
@@ -72,7 +96,11 @@ def _text(document: Any, index: int) -> str:
         # The first keeps table cells apart. Only the second leaves out what lies off a cropped page.
         whole, shown = characters.get_text_range(), characters.get_text_bounded()
         is_cropped = _length(whole) != _length(shown)
-        return (shown if is_cropped else _with_accents(whole, characters)).translate(_MARKS)
+        left, bottom, right, top = page.get_bbox()
+        band = _MARGIN * (top - bottom)
+        margins = (characters.get_text_bounded(left, low, right, low + band) for low in (bottom, top - band))
+        lines = {line for text in margins for line in text.translate(_MARKS).split("\n") if line.strip()}
+        return (shown if is_cropped else _with_accents(whole, characters)).translate(_MARKS), lines
 
 
 def _length(text: str) -> int:
