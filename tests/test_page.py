@@ -133,14 +133,15 @@ def test_all_hits_are_shaded_on_one_scale(page, address, retriever):
     page.goto(f"{address}#q=beta+gamma")
     expect(page.locator(".hit")).to_have_count(5)
     for id in ("emoji", "w" * 300):
-        scores = [
-            max(
-                (each.score for each in explained[id] if each.text_span and each.text_span[0] in span),
-                default=0,
-            )
-            for span in (range(*word.span()) for word in re.finditer(r"\w{1,40}|\S", TEXTS[id]))
-        ]
-        expected = [(score / top) ** 3 for score in scores if score > 0]
+        expected = []
+        for word in re.finditer(r"\w{1,40}|\S", TEXTS[id]):
+            own = [
+                each for each in explained[id] if each.text_span and each.text_span[0] in range(*word.span())
+            ]
+            if own := [each for each in own if each.score > 0]:
+                asked = any(each.query_span for each in own)
+                expected.append((max(each.score for each in own) / top) ** 3 * (1 if asked else 0.4))
+        assert expected
         assert weights(page.locator(f".hit[data-id={id}] mark")) == pytest.approx(expected, abs=0.002)
 
 

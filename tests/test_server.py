@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -294,6 +295,27 @@ def test_the_command_serves_vectors_without_torch(tmp_path):
                 headers={"authorization": f"Bearer {KEY}"}, timeout=120, trust_env=False
             ) as client:
                 assert client.post(f"{address}/search", json={"query": QUERY}).json()["hits"][0]["id"] == "7"
+        finally:
+            process.terminate()
+    assert process.returncode == 0
+
+
+def test_the_command_watches_its_folders(tmp_path):
+    (folder := tmp_path / "notes").mkdir()
+    (folder / "old.txt").write_text("a cat")
+    with Retriever(tmp_path / "index", model=save_tiny(tmp_path / "tiny")) as retriever:
+        retriever.sync([folder])
+    command = [sys.executable, "-m", "latefold", "serve", tmp_path / "index", "--port", "0", "--json"]
+    with subprocess.Popen([*command, "--watch", "--prune"], stdout=subprocess.PIPE) as process:
+        try:
+            address, deadline = json.loads(process.stdout.readline())["url"], time.monotonic() + 120
+            (folder / "new.txt").write_text("a dog")
+            (folder / "old.txt").unlink()
+            with httpx.Client(base_url=address, timeout=120, trust_env=False) as client:
+                while client.post("/documents/ids", json={}).json()["ids"] != [str(folder / "new.txt")]:
+                    assert time.monotonic() < deadline
+                    time.sleep(0.1)
+                assert client.post("/search", json={"query": "dog"}).json()["hits"][0]["text"] == "a dog"
         finally:
             process.terminate()
     assert process.returncode == 0

@@ -24,6 +24,14 @@ def test_counts_follow_filters_updates_and_deletes(location):
             index.facets("n")
 
 
+def test_a_sample_does_not_fall_in_step_with_the_data(monkeypatch):
+    monkeypatch.setattr(facets, "SAMPLE", 30)
+    with Index() as index:
+        index.add(map(str, range(60)), VECTORS, metadata=[{"odd": n % 2} for n in range(60)])
+        assert dict(index.facets().values["odd"]).keys() == {0, 1}
+
+
+@pytest.mark.parametrize("location", ["local", "pgvector"], indirect=True)
 def test_a_large_table_does_not_hide_the_other_files(location, monkeypatch):
     monkeypatch.setattr(facets, "SAMPLE", 5)
     sources = ["rows.csv"] * 58 + ["a.md", "b.md"]

@@ -5,9 +5,17 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING
 
-from ..core.messages import count
+from ..core.extras import require
+from ..core.messages import count, shorten
 from . import options, terminal
+
+if TYPE_CHECKING:
+    from ..ingest.sync_report import SyncReport
+    from ..retriever import Retriever
 
 _CLOSING = 3  # seconds for closing the index, after the requests' grace period
 
@@ -26,6 +34,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     writes.add_argument("--create", action="store_true", help="make the index if there is none")
     writes.add_argument("--read-only", action="store_true", help="refuse to add, update and delete")
     parser.add_argument("--no-model", action="store_true", help="take only vectors, and load no model")
+    parser.add_argument("--watch", action="store_true", help="keep the index in step with its folders")
+    parser.add_argument(
+        "--prune", action="store_true", help="with --watch, delete the documents of lost files"
+    )
     options.add_model(parser)
     options.add_device(parser)
 
@@ -33,6 +45,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.model and args.no_model:
         raise ValueError("give --model or --no-model, not both")
+    if args.watch and args.no_model:
+        raise ValueError("--watch indexes files with the model: leave --no-model out")
+    if args.prune and not args.watch:
+        raise ValueError("--prune is for the files that are watched: give --watch too")
+    if args.watch:
+        require("watchfiles", extra="files")
 
     from ..retriever import Retriever
     from ..server import create_app, listen, serve, url
@@ -58,14 +76,40 @@ def run(args: argparse.Namespace) -> int:
         sys.stdout.flush()
         # uvicorn raises the signal again when it is done. Unhandled, that would skip closing the index.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-        try:
-            serve(app, listener)
-        except (SystemExit, KeyboardInterrupt) as stop:
-            # A thread that is still at work cannot be stopped. What it has not committed was never
-            # acknowledged, and the index survives a crash at any point.
-            status = 130 if isinstance(stop, KeyboardInterrupt) else 0
-            deadline = threading.Timer(_CLOSING, os._exit, [status])
-            deadline.daemon = True
-            deadline.start()
-            raise
+        with _watching(retriever, args.prune) if args.watch else nullcontext():
+            try:
+                serve(app, listener)
+            except (SystemExit, KeyboardInterrupt) as stop:
+                # A thread that is still at work cannot be stopped. What it has not committed was never
+                # acknowledged, and the index survives a crash at any point.
+                status = 130 if isinstance(stop, KeyboardInterrupt) else 0
+                deadline = threading.Timer(_CLOSING, os._exit, [status])
+                deadline.daemon = True
+                deadline.start()
+                raise
     return 0
+
+
+@contextmanager
+def _watching(retriever: "Retriever", prune: bool) -> Iterator[None]:
+    """Sync on another thread, and report on standard error."""
+    from ..ingest.watching import watch
+
+    def on_report(report: "SyncReport") -> None:
+        for path, error in report.failed.items():
+            terminal.fail(f"{shorten(path)}: {error}")
+        if report.kept:
+            terminal.warn(f"Kept {count(report.kept, 'document')} that no file holds now; see --prune")
+        for line in (*report.notices(), report.summary()):
+            terminal.warn(line)
+
+    if not retriever.index.sources:
+        terminal.warn("This index has no folders to watch yet: add one with latefold index")
+    stop = threading.Event()
+    thread = threading.Thread(target=watch, args=(retriever, stop, on_report), kwargs={"prune": prune})
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()

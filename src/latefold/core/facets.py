@@ -1,5 +1,6 @@
 """Facets: the values that metadata keys take, with the number of documents that have each."""
 
+import heapq
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
@@ -59,5 +60,5 @@ def count(sample: Sample, keys: Iterable[str] | None, limit: int) -> Facets:
 def _count(entries: Collection[Metadata], key: str, limit: int) -> list[tuple[Any, int]]:
     counts = Counter(value for entry in entries for value in set(values_of(entry, key)))
     del counts[NULL]
-    ranked = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
-    return [(value.value, count) for value, count in ranked[:limit]]
+    ranked = heapq.nsmallest(limit, counts.items(), key=lambda item: (-item[1], item[0]))
+    return [(value.value, count) for value, count in ranked]

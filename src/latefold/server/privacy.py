@@ -29,9 +29,9 @@ def metadata(id: str, fields: Metadata) -> Metadata:
 
 def restored(id: str, given: Metadata, stored: Metadata) -> Metadata:
     """A client's metadata, with the whole paths again if the client sent back what it was shown."""
-    source = given.get("source")
-    if isinstance(source, str) and source == metadata(id, stored).get("source"):
-        return given | {key: stored[key] for key in _PATH_KEYS if key == "source" or is_path(stored.get(key))}
+    source, shown = given.get("source"), metadata(id, stored)
+    if source == shown.get("source"):
+        return given | {key: stored[key] for key in _PATH_KEYS if stored.get(key) != shown.get(key)}
     if is_path(source) and str(source) not in id:
         raise ValueError(
             f"document {id!r} has an absolute path as its source, which only files that were "

@@ -20,7 +20,7 @@ function tags({ id, metadata }, source) {
     .filter(([, value]) => typeof value !== "object" && value !== "")
     .slice(0, TAGS)
     .map(([field, value]) => tag(`${field}: ${value}`, field, asText(value)));
-  const isPart = source && (PARTS.some((part) => metadata[part]) || !id.endsWith(source));
+  const isPart = source && (id.includes(source) ? PARTS.some((part) => metadata[part]) : metadata.source_name);
   return element("div", { className: "tags" }, isPart && tag("Only this file", "source", source), ...own);
 }
 
@@ -29,13 +29,16 @@ export function card(hit, scale) {
   const open = element("a", { className: "open", href: link({ reading: hit }) }, title);
   const bar = element("meter", { max: scale.score, value: hit.score, ariaHidden: "true" });
   const score = element("span", { className: "score", title: "Score" }, bar, hit.score.toPrecision(4));
+  const text = hit.text && lines(snippet(pieces(hit, scale)), type, "passage");
+  const titles = [...(text ? text.querySelectorAll(".title") : [])].map((line) => line.textContent);
+  const path = hit.headings.filter((heading) => !titles.includes(heading)).join(" › ");
   const body = element(
     "div",
     { className: "body" },
     element("div", { className: "heading" }, element("h2", { dir: "auto" }, open), score),
     element("p", { className: "place", title: source }, type && element("b", {}, type), place),
-    hit.headings.length > 0 && element("p", { className: "path", dir: "auto" }, hit.headings.join(" › ")),
-    hit.text && lines(snippet(pieces(hit, scale)), type, "passage"),
+    path && element("p", { className: "path", dir: "auto" }, path),
+    text,
     tags(hit, source),
   );
   const item = element("li", { className: "hit" }, hit.heatmap && picture(hit, scale), body);

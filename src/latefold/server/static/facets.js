@@ -35,18 +35,18 @@ function groups({ values, folders, documents, complete }) {
         filter: [key, operator, asText(value)],
         count: `${count.toLocaleString("en")}${complete ? "" : "+"}`,
       }));
-  const of = (key, label = String) => choices(values[key] ?? [], key, "$in", label);
+  const of = (key) => choices(values[key] ?? [], key, "$in", String);
   const ages = Object.entries(values.source_modified ? AGES : {}).map(([label, days]) => ({
     label,
     filter: ["source_modified", "$gte", new Date(Date.now() - days * 86_400_000).toISOString().slice(0, 10)],
   }));
   // A key whose many values never repeat is a name or a measure, and no way to narrow.
-  const repeats = (key) => values[key][0].count > 1 || values[key].length <= UNFOLDED;
+  const repeats = (key) => values[key][0].count > 1 || values[key].length <= 3;
   const own = Object.keys(values).filter((key) => isOwn(key) && repeats(key) && of(key).length);
   return [
     group("Folder", choices(folders, "source", "$prefix", lastPart)),
     group("Type", of("source_type")),
-    !folders.length && group("File", of("source", lastPart)),
+    !folders.length && group("File", of("source_name")),
     group("Sheet", of("sheet")),
     ...own.slice(0, OWN_KEYS).map((key) => group(key, of(key))),
     group("Modified", ages),
@@ -55,6 +55,7 @@ function groups({ values, folders, documents, complete }) {
 
 function render(facets) {
   $("groups").replaceChildren(...(facets ? groups(facets) : []));
+  $("groups").inert = false;
   $("facets").hidden = !$("groups").children.length;
   if (facets) $("fields").replaceChildren(...Object.keys(facets.values).map((key) => new Option(key)));
 }
@@ -71,7 +72,10 @@ export async function show(filters, documents) {
   render(listed?.facets);
 }
 
-export function hide() {
+/** The links on show are of the last search, so they must not be followed. */
+export function suspend() {
   nextTurn();
-  render(null);
+  $("groups").inert = true;
 }
+
+export const hide = () => render(null);

@@ -5,7 +5,7 @@ import { $ } from "./dom.js";
 const READING = { Escape: "close", ArrowLeft: "previous", ArrowRight: "next" };
 
 export function onKey(event) {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.shiftKey && event.key !== "/" || event.isComposing) return;
+  if (event.ctrlKey || event.metaKey || event.altKey || (event.shiftKey && event.key !== "/") || event.isComposing) return;
   const typing = event.target.matches("input:not([type=checkbox]), select");
   const control = !$("reader").hidden && !typing && $(READING[event.key]);
   if (control && !control.hidden) return control.click();

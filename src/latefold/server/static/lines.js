@@ -1,8 +1,9 @@
 // Lay pieces of text out line by line, each in its own direction. Markdown's headings and tables are styled.
 
 import { element } from "./dom.js";
+import { isBreak } from "./shading.js";
 
-const MARKDOWN = /^(|md|markdown|mdx|x?html?|docx|pptx|od[tp]|epub|eml|mbox|ipynb|rst|rtf)$/; // types stored as Markdown
+const MARKDOWN = /^(|[qr]?md|markdown|mdx|[xm]?html?|mht|doc[xm]?|ppt[xm]?|ppsx|od[tp]|epub|eml|mbox|ipynb|rst|rtf)$/; // types stored as Markdown
 const PROSE = /^(txt|text|pdf|csv|tsv|xlsx?|xls[mb]|ods|jsonl?|parquet)$/;
 
 const isCode = (type) => !MARKDOWN.test(type) && !PROSE.test(type);
@@ -36,13 +37,14 @@ function row(line) {
 export function lines(pieces, type, className) {
   const [root, markdown] = [element("div", { className: `text ${className}` }), MARKDOWN.test(type)];
   let [fenced, table] = [false, null];
-  for (const line of split(pieces, ({ text }) => /^[\r\n]/.test(text))) {
+  for (const line of split(pieces, isBreak)) {
     const text = line.map((piece) => piece.text).join("");
     const [fence, styled] = [markdown && /^\s*(```|~~~)/.test(text), markdown && !fenced];
     const level = styled && text.match(/^(#{1,6}) /)?.[1].length;
     if (styled && text.startsWith("|")) {
       table ??= root.appendChild(element("table"));
       if (!/^[|:\s]*---[-|:\s]*$/.test(text)) table.append(row(line));
+      if (line.some((piece) => piece.focus)) table.classList.add("focus");
       continue;
     }
     table = null;

@@ -68,16 +68,20 @@ $("unlock").onsubmit = async (event) => {
 $("hybrid").onchange = () => $("search").requestSubmit();
 $("add-filter").onclick = filters.addRow;
 $("more").onclick = () => results.more().then(savePlace);
-$("facets").open = matchMedia("(min-width: 56rem)").matches;
+const wide = matchMedia("(min-width: 56rem)"); // then the facets stand beside the list, and need no folding
+const fold = () => ($("facets").open = wide.matches);
+wide.onchange = fold;
 
 document.onclick = (event) => {
   const target = event.target.closest("a[href^='#']");
   if (!target || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
+  fold();
   go(target.hash);
 };
 document.onkeydown = onKey;
 document.onscrollend = savePlace;
 history.scrollRestoration = "manual";
 onpopstate = () => render();
+fold();
 render();

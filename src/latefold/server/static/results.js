@@ -52,6 +52,7 @@ export async function search(state, least = 0) {
   scale = scaleOf("", []);
   $("hits").replaceChildren();
   $("notice").replaceChildren();
+  facets.suspend();
   $("more").hidden = $("legend").hidden = true;
   $("status").textContent = state.query.trim() ? "Searching…" : "";
   try {
@@ -60,12 +61,13 @@ export async function search(state, least = 0) {
     $("hybrid-option").hidden = !info.hybrid;
     const { body, notice } = prepare(state, info);
     notices.show(notice);
-    facets.show(state.filters, info.documents);
-    if (notice) return void ($("status").textContent = "");
-    request = body;
-    do await extend(signal);
-    while (shown() < least && !$("more").hidden);
-    if (!shown()) notices.show(notices.nothing(body));
+    if (body) {
+      request = body;
+      do await extend(signal);
+      while (shown() < least && !$("more").hidden);
+      if (!shown()) notices.show(notices.nothing(body));
+    } else $("status").textContent = "";
+    facets.show(state.filters, info.documents); // last, so that counting does not hold up the hits
   } catch (error) {
     if (signal.aborted) return;
     $("status").textContent = "";

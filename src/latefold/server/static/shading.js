@@ -7,6 +7,8 @@ const SNIPPET = 300; // characters
 const LEAD_IN = 50;
 const LINE = 30; // what a line's end counts as, so that a snippet has few lines
 
+export const isBreak = ({ text }) => /^[\r\n]/.test(text);
+
 /** What all the hits of a list, and the documents opened from it, are shaded against. */
 export function scaleOf(query, hits) {
   const similarities = hits.flatMap((hit) => hit.explanation ?? []).map((match) => match.score);
@@ -26,23 +28,31 @@ export function pieces({ text, explanation }, scale) {
     const similarity = Math.max(...own.map((match) => match.score));
     const asked = own.filter((match) => match.query_span).map((match) => letters.slice(...match.query_span).join(""));
     const title = `Similarity ${similarity.toFixed(2)}${asked.length ? `, for: ${asked.join(" ")}` : ""}`;
-    return { text, title, weight: Math.min(similarity / scale.similarity, 1) ** 3 };
+    // Tokens that the model added to the query often settle on small words.
+    return { text, title, weight: Math.min(similarity / scale.similarity, 1) ** 3 * (asked.length ? 1 : 0.4) };
   });
 }
 
 /** The stretch of pieces that matched best. */
 export function snippet(all) {
   let end = 0;
-  const starts = all.map(({ text }) => [end, (end += /[\r\n]/.test(text) ? LINE : text.length)][0]);
+  const starts = all.map((piece) => {
+    const start = end;
+    end += isBreak(piece) ? LINE : piece.text.length;
+    return start;
+  });
   if (end < SNIPPET + LEAD_IN) return all;
   const between = (from, to) => all.filter((_, at) => from <= starts[at] && starts[at] < to);
   const earned = (from) => between(from && from + LEAD_IN, from + SNIPPET - LEAD_IN).reduce((sum, { weight }) => sum + weight, 0);
   const options = starts.filter((_, at) => all[at].weight).map((start) => Math.max(start - LEAD_IN, 0));
   const best = options.reduce((best, start) => (earned(start) > earned(best) ? start : best), 0);
   const near = Math.max(Math.min(best, end - SNIPPET), 0);
-  const from = starts.find((start, at) => /[\r\n]/.test(all[at - 1]?.text) && Math.abs(start - near) <= LEAD_IN) ?? near;
-  const shown = between(near && from, (near && from) + SNIPPET);
-  const gap = (text) => ({ text, weight: 0 });
-  const before = all[all.indexOf(shown[0]) - 1];
-  return [...(before && !/[\r\n]/.test(before.text) ? [gap("… ")] : []), ...shown, ...(shown.at(-1) === all.at(-1) ? [] : [gap(" …")])];
+  const beginsLine = (at) => at === 0 || isBreak(all[at - 1]);
+  const from = starts.find((start, at) => beginsLine(at) && Math.abs(start - near) <= LEAD_IN) ?? near;
+  const shown = between(from, from + SNIPPET);
+  if (!shown.length) return all;
+  const isCut = all.slice(all.indexOf(shown.at(-1)) + 1).some(({ text }) => text.trim());
+  while (shown.length > 1 && !shown.at(-1).text.trim()) shown.pop();
+  const gap = (needed, text) => (needed ? [{ text, weight: 0 }] : []);
+  return [...gap(!beginsLine(all.indexOf(shown[0])), "… "), ...shown, ...gap(isCut, " …")];
 }

@@ -1,6 +1,7 @@
 """The local store. A write is one commit, and any maintenance that follows it is another."""
 
 import os
+import random
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from heapq import merge
@@ -193,11 +194,11 @@ class LocalStore:
         return list(islice(merge(*(live.ids_after(id, where) for live in self.snapshot.segments)), limit))
 
     def sample(self, where: Filter | None, limit: int) -> Sample:
-        selected = [(live, live.select(where)) for live in self.snapshot.segments]
-        total = sum(len(rows) for _, rows in selected)
-        places = ((live, row) for live, rows in selected for row in rows)
-        spread = islice(places, 0, None, max(1, -(-total // limit)))
-        return Sample({live.segment.id(row): live.metadata(row) for live, row in spread}, total <= limit)
+        places = [(live, row) for live in self.snapshot.segments for row in live.select(where)]
+        complete = len(places) <= limit
+        if not complete:  # at random, since every nth row could miss a value that recurs in a cycle
+            places = random.Random(0).sample(places, limit)
+        return Sample({live.segment.id(row): live.metadata(row) for live, row in places}, complete)
 
     def count(self) -> int:
         return sum(live.documents for live in self.snapshot.segments)
