@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import IO
 
 from ..core.messages import count, shorten
-from ..readers import jsonl
 from . import options, terminal
 
 
@@ -46,6 +45,8 @@ def run(args: argparse.Namespace) -> int:
 @contextmanager
 def _new_file(path: Path) -> Iterator[IO[str]]:
     """A file that gets its name only once it is whole."""
+    from ..readers import jsonl
+
     if not path.name.lower().endswith(jsonl.ENDINGS) or not path.parent.is_dir():
         raise ValueError(f"{path}: give a name that ends in .jsonl or .jsonl.gz, in a folder that exists")
     if os.path.lexists(path):

@@ -11,10 +11,8 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .. import readers
 from ..core.extras import require
 from ..core.messages import count, shorten
-from ..readers import jsonl
 from . import options, terminal
 
 if TYPE_CHECKING:
@@ -76,6 +74,7 @@ def run(args: argparse.Namespace) -> int:
     from ..ingest.sync import Sync
     from ..ingest.sync_plan import SyncPlan
     from ..ingest.sync_report import SyncReport
+    from ..readers import jsonl
 
     if args.ray is not None:
         cluster.check_shared(args.index)
@@ -120,11 +119,12 @@ def run(args: argparse.Namespace) -> int:
 
 def _choices(args: argparse.Namespace) -> dict[str, Any]:
     from ..ingest import sources
+    from ..readers import Columns
 
     chosen = args.id_column, args.text_column, args.metadata_column, args.vectors_column
     columns = None
     if any(each is not None for each in chosen):
-        columns = readers.Columns(chosen[0], list(filter(None, chosen[1] or ())), *chosen[2:])
+        columns = Columns(chosen[0], list(filter(None, chosen[1] or ())), *chosen[2:])
     metadata = args.metadata and {key: value for pair in args.metadata for key, value in pair.items()}
     return sources.given(args.prefix, columns, args.exclude or (), metadata)
 
@@ -162,6 +162,7 @@ def _open(args: argparse.Namespace) -> "Retriever":
 def _index_exports(args: argparse.Namespace, files: list[Path], pages: bool) -> int:
     from ..ingest.exports import ExportPlan
     from ..ingest.sync_report import SyncReport
+    from ..readers import jsonl
 
     if args.prune or args.ray or args.watch or args.metadata or not all(map(jsonl.is_export, files)):
         raise ValueError(

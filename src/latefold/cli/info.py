@@ -11,7 +11,7 @@ def run(args: argparse.Namespace) -> int:
     from ..index import Index
 
     with Index(args.index, create=False) as index:
-        info = index.info()
+        info = index.info() | {"sources": list(index.sources)}
     if info["model"]:
         info["model"] = {key: value for key, value in info["model"].items() if key != "fingerprint"}
     if args.json:
@@ -22,6 +22,8 @@ def run(args: argparse.Namespace) -> int:
             key, value = "size", decimal(value)
         elif key == "model" and value:
             value = value.get("name")
+        elif key == "sources":
+            value = ", ".join(value) or None
         shown = "none" if value is None else f"{value:,}" if isinstance(value, int) else value
         terminal.say(f"{key.replace('_', ' '):<15}{shown}")
     return 0

@@ -3,7 +3,6 @@
 import argparse
 from pathlib import Path
 
-from .. import readers
 from ..core.text import is_blank
 from . import terminal
 
@@ -18,6 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from .. import readers
     from ..retriever import Retriever
 
     with readers.errors_naming(args.file):

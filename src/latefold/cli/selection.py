@@ -3,7 +3,6 @@
 import argparse
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .. import readers
 from . import options, terminal
 
 if TYPE_CHECKING:
@@ -25,12 +24,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def select(index: "Index", args: argparse.Namespace, verb: str) -> Selection:
-    from ..ingest.sources import source_filter
+    from ..ingest.sources import located, source_filter
 
     if [bool(args.ids), bool(args.source), bool(args.where)].count(True) != 1:
         raise ValueError(f"say what to {verb} in one way: ids, --source, or a --where that is not empty")
     if not args.ids:
-        return Selection(None, args.where or source_filter(readers.locate(args.source)), [])
+        return Selection(None, args.where or source_filter(*located(args.source)), [])
     found = {given: _resolve(index, given) for given in args.ids}
     missing = [given for given, ids in found.items() if not ids]
     for id in missing:
@@ -40,7 +39,9 @@ def select(index: "Index", args: argparse.Namespace, verb: str) -> Selection:
 
 def _resolve(index: "Index", given: str) -> list[str]:
     """The ids that an argument stands for. It is tried as an id, then as a path, then as a source file."""
+    from ..readers import locate
+
     if given in index:
         return [given]
-    path = str(readers.locate(given))
+    path = str(locate(given))
     return [path] if path in index else index.ids(where={"source": path})

@@ -43,8 +43,8 @@ def facts(path: str, modified: float) -> Metadata:
 def note_of(metadata: Metadata) -> dict[str, Any]:
     """A stored document's note. One that has none, or a mangled one, gets a note that lists no keys."""
     match metadata.get(FILE_KEYS):
-        case {"keys": list(keys)} as note if all(isinstance(key, str) for key in keys):
-            return note
+        case {"keys": list(keys)} if all(isinstance(key, str) for key in keys):
+            return metadata[FILE_KEYS]
     return {"keys": []}
 
 

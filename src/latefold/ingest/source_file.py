@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from .. import __version__, readers
+from .. import readers
 from ..core.batches import check_id, metadata_json
 from ..core.documents import Document, Metadata
 from ..core.text import check_text, is_blank
@@ -15,6 +15,8 @@ from ..readers import Record, images, vectors
 from . import previews
 from .file_keys import FACTS, FILE_KEYS, RESERVED, checksum, digest, facts
 from .sources import Choices
+
+_READERS = 1  # raise it when a reader gives other documents than it did, so that files are read again
 
 
 @dataclass(eq=False)
@@ -33,7 +35,7 @@ class SourceFile:
         As git does, it counts the time of the last change of status, which no program can set back.
         """
         stat = self.stat
-        version = stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino, __version__
+        version = stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino, _READERS
         return digest(f"{self.path}{version}{self.choices.spelling}", 8)
 
     @cached_property

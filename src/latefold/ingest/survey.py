@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterator
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,7 @@ class Survey:
         self.index, self.named, self.pages, self.prune = index, set(named), pages, prune
         self.report = SyncReport()
         self.sources = index.sources if index is not None else {}
-        self._remembered = set(self.sources)
+        self.remembered = deepcopy(self.sources)  # without this run's options
         if not named and not self.sources:
             raise ValueError("this index remembers no files or folders yet: name some")
         below = [path for path in self.sources if not named or nearest(path, self.named)]
@@ -102,7 +103,7 @@ class Survey:
         below = os.path.join(root, "")
         holds = root in self.held.by_source or any(each.startswith(below) for each in self.held.by_source)
         if root in self.named:
-            if is_gone(root) and not (holds or root in self._remembered):
+            if is_gone(root) and not (holds or root in self.remembered):
                 raise ValueError(f"{shorten(root)}: no such file or folder")
             if self.prune:
                 return

@@ -218,12 +218,11 @@ class Sync:
     def _remember_choices(self) -> None:
         """Before the slow work, so that a sync with no paths can resume it."""
         survey = self._survey
-        refused = survey.report.failed.keys() - survey.held.by_source.keys() - self._index.sources.keys()
-        if not sources.remember(
-            self._index, {r: survey.sources[r] for r in survey.roots if r not in refused}
-        ):
+        refused = survey.report.failed.keys() - survey.held.by_source.keys() - survey.remembered.keys()
+        new = {root: each for root, each in survey.sources.items() if each != survey.remembered.get(root)}
+        if not sources.remember(self._index, {root: new[root] for root in new.keys() - refused}):
             self._report.warnings.append(
-                f"Cannot remember {count(len(survey.roots), 'path')}, past the limit of "
+                f"Cannot remember {count(len(new), 'path')}, past the limit of "
                 f"{sources.MAX_BYTES:,} bytes with their choices: name their folder, or name them each time"
             )
 

@@ -68,6 +68,7 @@ def watch(
 
     def follow() -> set[str]:
         """Watch the folders until the set of them changes. Each is watched alone, to pass ignored ones by."""
+        due, paths = 0.0, retriever.index.sources.keys()
         events = watchfiles.watch(
             *filter(os.path.isdir, folders),
             watch_filter=lambda _, path: _matters(path, paths),
@@ -78,7 +79,6 @@ def watch(
             recursive=False,
             ignore_permission_denied=True,
         )
-        due, paths = 0.0, retriever.index.sources.keys()
         with closing(events):
             for (
                 changes
