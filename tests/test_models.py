@@ -152,10 +152,10 @@ def test_an_unreadable_script_in_python(tiny, caplog):
                 retriever.search_many(["cat", "天气"], hybrid=hybrid)
 
 
-def test_an_unreadable_script_in_commands_and_over_http(tiny, tmp_path, caplog, capsys):
+def test_an_unreadable_script_in_commands_and_over_http(tiny, tmp_path, capsys):
     (file := tmp_path / "zh.txt").write_text(CHINESE, "utf-8")
     assert main(["index", str(tmp_path / "index"), str(file), "--model", str(tiny)]) == 0
-    assert sum("mLateOn" in message for message in caplog.messages) == 1
+    assert capsys.readouterr().err.count("mLateOn") == 1
     assert main(["search", str(tmp_path / "index"), "退款"]) == 1
     assert "mLateOn" in capsys.readouterr().err
     with Retriever(tmp_path / "index") as retriever, serving(retriever) as client:

@@ -273,13 +273,20 @@ def test_a_mangled_note_is_mended(retriever):
     assert retriever.get(stored.id).metadata == stored.metadata
 
 
-def test_tables_that_share_ids_do_not_stop_the_rest(retriever):
+def test_tables_that_share_ids_are_all_indexed_and_keep_their_ids(retriever, words):
     write({"d/b.csv": "id,text\n1,cats\n"})
     retriever.sync("d")
-    write({"d/a.csv": "id,text\n1,dogs\n", "d/b.csv": "id,text\n1,cats\n2,fish\n", "d/c.txt": "birds"})
-    [(path, error)] = retriever.sync().failed.items()
-    assert path == at("d/a.csv") and "is in both d/b.csv and d/a.csv" in error and "--" not in error
-    assert held(retriever) == ["1", "2", "d/c.txt"] and retriever.get("1").text == "cats"
+    write({"d/a.csv": "id,text\n1,dogs\n2,ants\n", "d/b.csv": "id,text\n1,cats\n2,fish\n"})
+    assert "d/a.csv shares the id '2' with d/b.csv" in retriever.sync().warnings[0]
+    assert held(retriever) == ["1", "2", "d/a.csv#id=1", "d/a.csv#id=2"] and retriever.get("1").text == "cats"
+    os.rename("d/a.csv", "d/c.csv")
+    assert retriever.sync().moved == 2 and len(words.encoded) == 4
+    os.remove("d/b.csv")
+    write({"d/c.csv": "id,text\n1,dogs\n", "d/new.csv": "id,text\n1,bats\n"})
+    report = retriever.sync()
+    assert report.kept == 3 and "is in both d/b.csv and d/new.csv" in report.failed[at("d/new.csv")]
+    retriever.sync(prune=True)
+    assert held(retriever) == ["1", "d/c.csv#id=1"] and retriever.get("1").text == "bats"
 
 
 @pytest.mark.parametrize(
@@ -324,7 +331,7 @@ def test_the_command_names_what_it_leaves_out(cli, model):
     endings = ["png", "jpg", "mp3", "mp4", "zip", "exe", "woff", "sqlite"]
     write({f"d/a.{ending}": "\0\1\2" for ending in endings} | {"d/a.md": "A cat.", "d/b.md": "A dog."})
     write_pdf("d/scan.pdf", "")
-    printed = cli("index", "ix", "d", "--model", model, "--exclude", "b.md", "--metadata", "year=2020")
+    printed = cli("index", "ix", "--model", model, "d", "--exclude", "b.md", "--metadata", "year=2020")
     assert "8 files in other formats" in printed and all(f"1 .{ending}" in printed for ending in endings)
     assert "d/scan.pdf" in printed and "scan" not in cli("index", "ix")
     report = cli("index", "ix", "--json")

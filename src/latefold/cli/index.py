@@ -24,9 +24,14 @@ if TYPE_CHECKING:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "paths", metavar="PATH", nargs="*", help="a folder or a file (default: all that the index remembers)"
+    paths = parser.add_argument(
+        "paths",
+        metavar="PATH",
+        nargs="+",
+        default=[],
+        help="a folder or a file (default: all that the index remembers)",
     )
+    paths.required = False  # with nargs="*", argparse would refuse paths that follow an option
     options.add_model(parser)
     parser.add_argument(
         "--token-bits", type=int, metavar="N", help="bits for each stored number (default: 8)"

@@ -11,7 +11,8 @@ def run(args: argparse.Namespace) -> int:
     from ..index import Index
 
     with Index(args.index, create=False) as index:
-        info = index.info() | {"sources": list(index.sources)}
+        info = index.info()
+        info["sources"] = list(index.sources)
     if info["model"]:
         info["model"] = {key: value for key, value in info["model"].items() if key != "fingerprint"}
     if args.json:

@@ -27,6 +27,7 @@ class SourceFile:
     stat: os.stat_result
     choices: Choices
     documents: int = 0  # that it holds, less the empty ones; known once it has been read through
+    qualified: bool = False  # its own ids go after its path, since another file has some of them
 
     @cached_property
     def stamp(self) -> str:
@@ -41,6 +42,11 @@ class SourceFile:
     @cached_property
     def facts(self) -> Metadata:
         return facts(self.path, self.stat.st_mtime)
+
+    @property
+    def id_stem(self) -> str:
+        """What its ids start with, if they are qualified."""
+        return f"{self.choices.prefix}{self.path}#id="
 
     @property
     def version(self) -> Metadata:
@@ -67,7 +73,8 @@ class SourceFile:
 
     def _described(self, record: Record, content: str | None) -> Record:
         """With its full id and metadata. `content` stands for what the model reads, if that is not text."""
-        id, text = self.choices.prefix + record.id, record.text
+        qualify = self.qualified and not record.id.startswith(self.path)
+        id, text = (self.id_stem if qualify else self.choices.prefix) + record.id, record.text
         if content != "" and is_blank(text):
             text = ""
         with readers.errors_naming(Path(self.path)):

@@ -212,7 +212,10 @@ class Sync:
                 continue
             prefix = sources.choices_for(source, survey.sources).prefix
             for id in (id for id in absent if id.startswith(prefix)):
-                (cut_off if was_read and f"{id}#".startswith(f"{prefix}{source}#") else gone).append(id)
+                is_part = f"{id}#".startswith(stem := f"{prefix}{source}#") and not id.startswith(
+                    f"{stem}id="
+                )
+                (cut_off if was_read and is_part else gone).append(id)
         return cut_off, gone
 
     def _remember_choices(self) -> None:

@@ -38,7 +38,7 @@ class IdCollision(ValueError):
     def __init__(self, id: str, first: object, second: object) -> None:
         super().__init__(
             f"the id {id!r} is in both {shorten(first)} and {shorten(second)}. To keep both, give the second "
-            "a prefix, or choose '' as a table's column of ids; or else delete the first's documents"
+            "a prefix, or choose '' as a table's column of ids; or else delete or prune the first's documents"
         )
 
 
@@ -81,17 +81,24 @@ class SyncPlan:
         files, entries = self.survey.changed, {}
         for done, file in enumerate(files):
             self.progress("Reading", done, len(files))
-            try:
-                entries[file] = self._read(file)
-            except readers.NoText:
-                entries[file] = {}
-                self.scans.append(file)
-                self.report.no_text.append(file.path)
-            except (ValueError, ImportError) as error:
-                self._drop(file, error)
+            held = self.survey.held.by_source.get(file.path, ())
+            file.qualified = any(each.id.startswith(file.id_stem) for each in held)
+            if (own := self._try_reading(file)) is not None:
+                entries[file] = own
         self.progress("Reading", len(files), len(files))
         self._claim_ids(entries)
         self.report.empty = [id for id, entry in self.entries.items() if not entry.size]
+
+    def _try_reading(self, file: SourceFile) -> dict[str, Entry] | None:
+        try:
+            return self._read(file)
+        except readers.NoText:
+            self.scans.append(file)
+            self.report.no_text.append(file.path)
+            return {}
+        except (ValueError, ImportError) as error:
+            self._drop(file, error)
+            return None
 
     def _drop(self, file: SourceFile, error: Exception) -> None:
         self.files.pop(file, None)
@@ -129,21 +136,36 @@ class SyncPlan:
             yield record.id, Entry(file, record.metadata[FILE_KEYS]["content"], size)
 
     def _claim_ids(self, entries: dict[SourceFile, dict[str, Entry]]) -> None:
-        """Give each id to one file. A clash leaves out the later file, or ends a run that names that."""
-        by_path = {file.path: own for file, own in entries.items()}
-        for file, own in entries.items():
-            try:
-                if (id := next((id for id in own if id in self.entries), None)) is not None:
-                    raise IdCollision(id, self.entries[id].file.path, file.path)
-                for stored in self._stored(own):
-                    if not self._may_replace(stored, own[stored.id], by_path):
-                        raise IdCollision(stored.id, stored.metadata.get("source", "the index"), file.path)
-            except IdCollision as error:
-                if file.path in self.survey.named:
-                    raise
-                self._drop(file, error)
-            else:
-                self.entries |= own
+        """Give each id to one file. Of two that clash, a new one gets ids that start with its path."""
+        survey, by_path = self.survey, {file.path: own for file, own in entries.items()}
+        for file in sorted(entries, key=lambda file: file.path not in survey.held.by_source):
+            own = entries[file]
+            if clash := self._clash(own, by_path):
+                id, other = clash
+                error = IdCollision(id, other, file.path)
+                if file.path in survey.named:
+                    raise error
+                # A file's ids never change, and one that replaces a lost file is to get that one's.
+                if file.path in survey.held.by_source or survey.has_left(other):
+                    self._drop(file, error)
+                    continue
+                file.qualified = True
+                if not (own := self._try_reading(file) or {}):
+                    continue
+                self.report.warnings.append(
+                    f"{shorten(file.path)} shares the id {id!r} with {shorten(other)}, so its documents "
+                    "have ids of the form PATH#id=ID"
+                )
+            self.entries |= own
+
+    def _clash(self, own: dict[str, Entry], by_path: dict[str, dict[str, Entry]]) -> tuple[str, str] | None:
+        """One of a file's ids that another source has, and that source."""
+        for id in filter(self.entries.__contains__, own):
+            return id, self.entries[id].file.path
+        for stored in self._stored(own):
+            if not self._may_replace(stored, own[stored.id], by_path):
+                return stored.id, str(stored.metadata.get("source", "the index"))
+        return None
 
     def _stored(self, entries: dict[str, Entry]) -> Iterator[Document]:
         """The stored documents with these ids, except those known to come from the same file."""
