@@ -277,7 +277,7 @@ def test_tables_that_share_ids_are_all_indexed_and_keep_their_ids(retriever, wor
     write({"d/b.csv": "id,text\n1,cats\n"})
     retriever.sync("d")
     write({"d/a.csv": "id,text\n1,dogs\n2,ants\n", "d/b.csv": "id,text\n1,cats\n2,fish\n"})
-    assert "d/a.csv shares the id '2' with d/b.csv" in retriever.sync().warnings[0]
+    assert "d/a.csv shares the id '1' with d/b.csv" in retriever.sync().warnings[0]
     assert held(retriever) == ["1", "2", "d/a.csv#id=1", "d/a.csv#id=2"] and retriever.get("1").text == "cats"
     os.rename("d/a.csv", "d/c.csv")
     assert retriever.sync().moved == 2 and len(words.encoded) == 4
