@@ -1,12 +1,13 @@
 """Write documents' ids, texts and metadata as JSON Lines, which `latefold index` reads back."""
 
 import argparse
+import gzip
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from ..core.messages import count, shorten
 from . import options, terminal
@@ -53,7 +54,8 @@ def _new_file(path: Path) -> Iterator[IO[str]]:
         raise ValueError(f"{path} exists already: remove it, or give another name")
     partial = path.with_name(f".{os.getpid()}-{path.name}")
     try:
-        with jsonl.open_text(partial, "wt", "ascii") as lines:
+        opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+        with opener(partial, "wt", encoding="ascii") as lines:
             yield lines
         with partial.open("r+b") as written:
             os.fsync(written.fileno())

@@ -10,7 +10,7 @@ from . import options, terminal
 from .terminal import escape
 
 _OPTIONS = ("recall", "where", "hybrid", "per_document", "group_by", "context", "offset", "min_score")
-_PARTS = ("page", "slide", "sheet", "row")  # named beside an id that does not tell them
+_PARTS = ("page", "slide", "message", "sheet", "row")  # named beside an id that does not tell them
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

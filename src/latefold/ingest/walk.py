@@ -14,7 +14,7 @@ from ..stores.local.catalog import NAME as CATALOG
 GITIGNORE = ".gitignore"
 _TOOL_FOLDERS = {"node_modules", "site-packages", "__pycache__", "__MACOSX"}
 _COLLECTIONS = (".jsonl", ".jsonl.gz", ".csv", ".tsv", ".parquet", ".npz")
-_BEIR_CORPUS = {f"corpus{end}" for end in _COLLECTIONS}
+_BEIR_CORPUS = {"collection.tsv", *(f"corpus{end}" for end in _COLLECTIONS)}  # ColBERT's layout too
 _BEIR_OTHERS = {"qrels", *(name + end for name in ("queries", "qrels") for end in _COLLECTIONS)}
 
 

@@ -1,13 +1,10 @@
 """A stored document in pieces. A piece is a range of characters, since a passage may be of any length."""
 
 import itertools
-import re
 
 from ..core.documents import Document
 from ..index import Index
 from .replies import Json
-
-_NUMBERED = re.compile(r"(.*#(?:page|slide)=)([0-9]+)", re.S)
 
 
 def piece(document: Document, passage: int | None, offset: int | None, limit: int) -> tuple[Json, str]:
@@ -38,20 +35,6 @@ def piece(document: Document, passage: int | None, offset: int | None, limit: in
     if end < len(text):
         place["next"] = {"id": document.id, "offset": end, "limit": limit}
     return place, text[start:end]
-
-
-def neighbours(index: Index, document: Document) -> Json:
-    """The pages or slides before and after this one. Those without text may be missing from the index."""
-    own, source = _NUMBERED.fullmatch(document.id), document.metadata.get("source")
-    if not own or not isinstance(source, str):
-        return {}
-    parts = filter(None, map(_NUMBERED.fullmatch, index.ids(where={"source": source})))
-    ids = {int(part[2]): part[0] for part in parts if part[1] == own[1]}
-    nearest = {
-        "previous": max((number for number in ids if number < int(own[2])), default=None),
-        "next": min((number for number in ids if number > int(own[2])), default=None),
-    }
-    return {way: {"id": ids[number]} for way, number in nearest.items() if number is not None}
 
 
 def missing(index: Index, id: str) -> ValueError:

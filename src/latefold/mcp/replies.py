@@ -15,7 +15,7 @@ Json = dict[str, Any]
 
 _INTERNAL = {FILE_KEYS, "vectors_digest"}
 _TOLD_BY_PATH = {"source_folder", "source_name", "source_type"}
-_CITED = {"source", "source_modified", "page", "slide", "sheet", "row"}
+_CITED = {"source", "source_modified", "page", "slide", "message", "sheet", "row"}
 _HIT_TEXT, _HIT_METADATA = 2_000, 500  # characters. A passage of the default length fits
 _VALUES, _VALUE_LENGTH = 10, 200
 

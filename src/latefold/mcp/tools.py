@@ -9,6 +9,7 @@ from pydantic import Field
 
 from ..core import facets
 from ..index import Index, Where
+from ..ingest.parts import neighbors
 from ..ingest.previews import Preview
 from ..models import reads_pages
 from ..retriever import Retriever
@@ -100,7 +101,8 @@ class Tools:
             raise reading.missing(index, id)
         place, text = reading.piece(document, passage, offset, limit)
         cited = replies.citation(id, document.metadata, _READ_METADATA)
-        content: list[str | Image] = [encode(cited | reading.neighbours(index, document) | place)]
+        near = {way: {"id": other} for way, other in neighbors(index, document.id).items() if other}
+        content: list[str | Image] = [encode(cited | near | place)]
         if text:
             content.append(text)
         if preview := Preview.of(document):

@@ -1,6 +1,5 @@
 """JSON Lines, where a line is one document, and JSON, where the file is one, or each object of its list."""
 
-import gzip
 import json
 import re
 import zlib
@@ -9,7 +8,7 @@ from contextlib import closing
 from decimal import Decimal
 from itertools import count
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar
 
 from . import decoding
 from .cells import is_searchable, is_shallow, labelled
@@ -51,12 +50,6 @@ def is_export(path: Path) -> bool:
         return path.name.lower().endswith(ENDINGS) and EXPORT_MARK in _first_object(path)
     except (ValueError, OSError, EOFError, zlib.error):  # reading it as any other file reports the fault
         return False
-
-
-def open_text(path: Path, mode: str, encoding: str) -> IO[str]:
-    """Open a file to write an export to, gzipped if its name says so."""
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    return opener(path, mode, encoding=encoding)
 
 
 def _read_json(path: Path) -> Iterator[Record]:

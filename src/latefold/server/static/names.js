@@ -1,6 +1,6 @@
 // What to call a document, and its place in its file.
 
-export const PARTS = ["page", "slide", "sheet", "row"];
+export const PARTS = ["page", "slide", "message", "sheet", "row"];
 
 export const asText = (value) => String(value?.rawJSON ?? value);
 export const lastPart = (path) => path.split(/[\\/]/).findLast(Boolean) ?? path;
