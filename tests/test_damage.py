@@ -165,6 +165,62 @@ def test_nonsense_under_good_checksums_is_refused_or_harmless(folder):
                 file.write_bytes(data)
 
 
+@pytest.mark.parametrize("original", ["8"], indirect=True)
+@pytest.mark.parametrize(
+    ("name", "first_use"),
+    [
+        *((name, USES[0]) for name in ("lengths", "passages", "factors", "strata")),
+        *((f"{name}_offsets", USES[4]) for name in ("ids", "texts", "metadata", "attachments")),
+        ("key_starts", USES[2]),
+        ("word_lengths", USES[3]),
+        ("id_order", lambda index: index.ids(after="3")),
+    ],
+)
+def test_an_array_is_validated_on_first_use_and_not_on_opening(folder, tmp_path, name, first_use):
+    _, file = files(folder)
+    array = array_file.read(memoryview(file.read_bytes()))[name]
+    rewrite(file, {name: -array if name == "passages" else np.full_like(array, -1)})
+    with Index(folder) as index:
+        for call in (first_use, first_use, Index.check, lambda index: index.backup(tmp_path / "copy")):
+            with pytest.raises(DamagedIndexError, match=file.name):
+                call(index)
+
+
+@pytest.mark.parametrize("original", ["8"], indirect=True)
+def test_a_hit_reads_only_its_own_offsets_and_a_merge_reads_all(folder):
+    with Index(folder) as index:
+        hits, last = index.search(QUERY, 1), index.store.snapshot.segments[-1].segment
+        unused = -1 if hits[0].id == last.id(0) else 0
+    arrays = array_file.read(memoryview((file := folder / last.name).read_bytes()))
+    columns = ("ids_offsets", "texts_offsets", "metadata_offsets", "word_offsets", "key_starts", "id_order")
+    changes = {name: arrays[name].copy() for name in columns}
+    for array in changes.values():
+        array[unused] = -1
+    rewrite(file, changes)
+    with Index(folder) as index:
+        assert index.search(QUERY, 1) == hits
+        with pytest.raises(DamagedIndexError, match=file.name):
+            index.optimize()
+
+
+@pytest.mark.parametrize("original", ["8"], indirect=True)
+def test_a_segment_without_deletions_needs_no_mask_but_is_verified(folder):
+    with Index(folder) as index:
+        segments = index.store.snapshot.segments
+        whole = [live.rows for live in segments].index(60)
+        assert "alive" not in vars(segments[whole])
+
+    def store(checksum):
+        edit_manifest(folder, lambda manifest, _: manifest["segments"][whole].__setitem__(2, checksum))
+
+    for wrong in (-59, 0, None, zlib.crc32(b"\1" * 59)):
+        store(wrong)
+        with pytest.raises(DamagedIndexError, match="checksum"):
+            Index(folder)
+    store(zlib.crc32(b"\1" * 60))  # as in format 1
+    assert not use(folder)
+
+
 @pytest.mark.parametrize("value", [0x7FC0, 0x7F80, 0xFF80, 0x7F00])  # NaN, the infinities, and 1.7e38
 def test_tokens_out_of_range_are_refused(folder, value):
     _, file = files(folder)

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from ...core.caching import cached_property
+from ...core.errors import damaged
 from ...core.ids import ROW_BITS, IdSet, id_hash
 from .array_file import expect
 from .strings import Strings
@@ -14,15 +16,16 @@ _FEW = 8  # ids that are quicker to find one by one
 
 
 class IdIndex:
-    """The first row of each document, twice: in the order of the ids, and under the id's hash, sorted."""
+    """The first row of each document, twice: in the order of the ids, and under the id's hash, sorted.
+
+    Finding an id checks only the rows that it meets.
+    """
 
     def __init__(self, ids: Strings, passages: np.ndarray, arrays: Mapping[str, np.ndarray]) -> None:
-        count = len(passages) - int(np.count_nonzero(passages))
-        self._ids, self._order = ids, expect(arrays, "id_order", np.int32, count)
+        count = max(1, len(arrays["id_order"]))
+        self._ids, self._passages = ids, passages.data
+        self._order = expect(arrays, "id_order", np.int32, count)
         self._hashes = expect(arrays, "id_hashes", np.int64, count)
-        for rows in (self._order, self._hashes & _ROW):
-            if rows.min() < 0 or rows.max() >= len(passages) or passages[rows].any():
-                raise ValueError("its index of ids names a row that begins no document")
         self._entries = self._hashes.data
 
     def find(self, id: str, hashed: int) -> int | None:
@@ -45,16 +48,29 @@ class IdIndex:
 
     def _confirmed(self, id: str, row: int) -> int | None:
         """The id's row, given that of an id with its hash. Bisection is quick however many ids share one."""
-        if self._ids[row] != id:
-            row = int(self._order[self._position(id) - 1])
-        return row if self._ids[row] == id else None
+        if self._id(row) == id:
+            return row
+        row = int(self._order[self._position(id) - 1])
+        return row if self._id(row) == id else None
+
+    def _id(self, row: int) -> str:
+        if not 0 <= row < len(self._passages) or self._passages[row]:
+            raise damaged(self._ids.file, "its index of ids names a row that begins no document")
+        return self._ids[row]
 
     def _position(self, id: str) -> int:
-        return bisect_right(self._order.data, id, key=self._ids.__getitem__)
+        return bisect_right(self._order.data, id, key=self._id)
+
+    @cached_property
+    def _valid_order(self) -> np.ndarray:
+        rows, passages = self._order, np.asarray(self._passages)
+        if not np.array_equal(np.sort(rows), np.flatnonzero(passages == 0)):
+            raise damaged(self._ids.file, "its index of ids does not list each document once")
+        return rows
 
     def after(self, id: str) -> np.ndarray:
         """The rows of the ids that sort after this one, in order."""
-        return self._order[self._position(id) :]
+        return self._valid_order[self._position(id) :]
 
     def check(self, passages: np.ndarray) -> None:
         stored = self._order, self._hashes

@@ -13,6 +13,8 @@ from itertools import pairwise
 import numpy as np
 
 from ...core import forks
+from ...core.caching import cached_property
+from ...core.errors import damaged
 from .array_file import check_offsets, expect
 
 _SCHEMA = """
@@ -72,9 +74,13 @@ class Keywords:
         self._starts = expect(arrays, "word_starts", np.int64, edges)
         self._rows = expect(arrays, "word_rows", np.int32, pairs)
         self._counts = expect(arrays, "word_counts", np.int32, pairs)
-        self.lengths = expect(arrays, "word_lengths", np.int32, count)
-        if self.lengths.min() < 0 or not self.lengths.any():
-            raise ValueError("its word_lengths are out of range")
+        self._lengths = expect(arrays, "word_lengths", np.int32, count)
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        if self._lengths.min() < 0 or not self._lengths.any():
+            raise damaged(self.file, "its word_lengths are out of range")
+        return self._lengths
 
     def entry(self, first: int) -> list[int]:
         """Its entry in the table that the kernels of `postings` take."""

@@ -1,4 +1,4 @@
-"""Convert a snapshot to the catalog's JSON manifest, and load one back, validating all of it."""
+"""Convert a snapshot to the catalog's JSON manifest, and load one back, validating it."""
 
 import re
 from collections import defaultdict
@@ -71,7 +71,7 @@ class Loader:
                 if live.overlay.checksum != point.manifest.get("updated", {}).get(name, 0):
                     raise ValueError(f"its updates of {name} do not match their checksum")
                 segments.append(_without(live, deleted[name]) if name in deleted else live)
-                if segments[-1].checksum != checksum:
+                if not segments[-1].has_checksum(checksum):
                     raise ValueError(f"its list of the rows deleted from {name} does not match its checksum")
             snapshot = Snapshot(settings, trained, tuple(segments))
             if len(set(snapshot.files()) - replaced(point)) < len(list(snapshot.files())):
@@ -134,7 +134,7 @@ def _settings(fields: dict[str, Any]) -> IndexSettings:
 
 
 def _updated(live: LiveSegment, texts: dict[int, str]) -> LiveSegment:
-    if min(texts) < 0 or live.segment.passages[list(texts)].any():
+    if min(texts) < 0 or not live.segment.begin_documents(list(texts)).all():
         raise ValueError("an updated row begins no document")
     return live.updated(texts)
 
@@ -143,9 +143,9 @@ def _without(live: LiveSegment, rows: list[int]) -> LiveSegment:
     """Apply stored deletions. A valid commit deletes whole documents, and leaves no segment empty."""
     if min(rows) < 0:
         raise ValueError("a deleted row is out of range")
-    live, passages = live.without(rows), live.segment.passages
+    live = live.without(rows)
     near = np.concatenate([rows, np.add(rows, 1)])
-    later = near[passages[near % len(passages)] > 0]
+    later = near[~live.segment.begin_documents(near % len(live.segment))]
     if not live.rows or (live.alive[later] != live.alive[later - 1]).any():
         raise ValueError(f"the rows deleted from {live.segment.name} are all of it, or part of a document")
     return live

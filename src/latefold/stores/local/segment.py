@@ -38,61 +38,83 @@ class Rows:
 
 
 class Segment:
-    """Opening checks every size and position that a kernel will rely on.
+    """Opening reads only the file's directory, so it takes the same time for any number of rows.
 
-    Tokens, text and metadata are too large to read then. Each is checked as it is used, and all by `check`.
+    Each array of numbers is validated when it is first used, and so before a kernel gets its address. Tokens,
+    text and metadata are checked a row at a time as they are used, and everything by `check`.
     """
 
     def __init__(self, name: str, data: memoryview, trained: TrainedState, partition: int) -> None:
         """`partition` is that of each document's first passage. Later passages may be in other ones."""
-        arrays, tokens, encodings = array_file.read(data), trained.tokens, trained.partitions[partition].codec
-        self.name, self.data, count = name, data, len(arrays["lengths"])
-        self.lengths = expect(arrays, "lengths", np.int32, count)
-        self.passages = expect(arrays, "passages", np.int32, count)
-        self.factors = expect(arrays, "factors", np.float32, count)
-        self.codes = expect(arrays, "codes", encodings.dtype, encodings.columns, count)
-        if not (np.isfinite(self.factors) & (self.factors >= 0)).all():
-            raise ValueError("its factors are out of range")
-        if not count or self.lengths.min() < 1 or self.lengths.max() > MAX_TOKENS:
-            raise ValueError("its token counts are out of range")
-        if ((self.passages != 0) & (np.diff(self.passages, prepend=-1) != 1)).any():
-            raise ValueError("its passages are out of order")
-        self._trained, self._partition, self.is_outdated = (
-            trained,
-            partition,
-            arrays.keys().isdisjoint(Profile._fields),
-        )
-        if not self.is_outdated:
-            strata = expect(arrays, "strata", np.int32, count)
-            partitions, classes = np.divmod(strata, 1 << PARTITION_SHIFT)
-            if (
-                partitions.min() < 0
-                or partitions.max() >= len(trained.partitions)
-                or classes.max() >= CLASSES
-            ):
-                raise ValueError("its strata are out of range")
-            self.profile = Profile(strata, expect(arrays, "sketches", np.int64, count))
-        self._tokens, self._offsets = tokens, tokens.offsets(self.lengths)
-        self._records = expect(arrays, "head", np.uint8, self._offsets[-1])
-        self.addresses = self._records.ctypes.data + self._offsets[:-1]
+        arrays = array_file.read(data)
+        self.name, self.data, self._arrays = name, data, arrays
+        self._trained, self._partition, self._tokens = trained, partition, trained.tokens
+        self._count = count = max(1, len(arrays["lengths"]))
+        self._stored_lengths = expect(arrays, "lengths", np.int32, count)
+        self._stored_passages = expect(arrays, "passages", np.int32, count)
+        self.is_outdated = arrays.keys().isdisjoint(Profile._fields)
         self._ids, self._texts = (Strings(name, arrays, column, count) for column in ("ids", "texts"))
         self._metadata = StoredMetadata(name, arrays, count)
         self.metadata_index = MetadataIndex(count, self._metadata.postings)
         kinds = {array.partition("_")[0] for array in arrays}
         if "id" in kinds:
-            self.id_index = IdIndex(self._ids, self.passages, arrays)
+            self.id_index = IdIndex(self._ids, self._stored_passages, arrays)
         self._attachments = Strings(name, arrays, "attachments", count) if "attachments" in kinds else None
         self._headings = Strings(name, arrays, "headings", count) if "headings" in kinds else None
-        self._passages = self.passages.data
         self.keywords = Keywords(name, arrays, count) if kinds & {"words", "word"} else None
 
     def __len__(self) -> int:
-        return len(self.lengths)
+        return self._count
+
+    def _array(self, name: str, dtype: type, *shape: int) -> np.ndarray:
+        with damage_in(self.name):
+            return expect(self._arrays, name, dtype, *shape)
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        lengths = self._stored_lengths
+        if lengths.min() < 1 or lengths.max() > MAX_TOKENS:
+            raise damaged(self.name, "its token counts are out of range")
+        return lengths
+
+    @cached_property
+    def passages(self) -> np.ndarray:
+        passages = self._stored_passages
+        if passages[0] or ((passages[1:] != 0) & (np.diff(passages) != 1)).any():
+            raise damaged(self.name, "its passages are out of order")
+        return passages
+
+    @cached_property
+    def _passages(self) -> memoryview:
+        return self.passages.data
+
+    def begin_documents(self, rows: np.ndarray | list[int]) -> np.ndarray:
+        """Whether each of these rows is a document's first. It reads no others."""
+        return self._stored_passages[rows] == 0
+
+    @cached_property
+    def _offsets(self) -> np.ndarray:
+        return self._tokens.offsets(self.lengths)
+
+    @cached_property
+    def _records(self) -> np.ndarray:
+        return self._array("head", np.uint8, self._offsets[-1])
+
+    @cached_property
+    def addresses(self) -> np.ndarray:
+        return self._records.ctypes.data + self._offsets[:-1]
 
     def verify(self) -> None:
-        """Verify the checksum. This precedes every copy, so that damage never gets a fresh checksum."""
+        """Verify the checksum and the positions of all that a copy reads.
+
+        This precedes every copy, so that damage never gets a fresh checksum.
+        """
         with damage_in(self.name):
             array_file.verify(self.data)
+        _ = self.passages, self._records
+        for column in (self._ids, self._texts, self._metadata.texts, self._attachments, self._headings):
+            if column:
+                column.offsets()
 
     def check(self) -> None:
         """`verify`, and then validate the contents, which may be wrong under a good checksum."""
@@ -102,8 +124,7 @@ class Segment:
                 some = slice(start, start + _CHECKED_ROWS)
                 if not self._tokens.are_sound(self._records, self._offsets[:-1][some], self.lengths[some]):
                     raise ValueError("its tokens hold a number out of range")
-            if not np.isfinite([self.codes.min(), self.codes.max()]).all():
-                raise ValueError("its codes hold NaN or infinity")
+            self._check_encodings()
             for row, first in enumerate(self.firsts.tolist()):
                 if (id := check_id(self._ids[row])) != self._ids[first] or self._texts[row][:1] not in '"':
                     raise ValueError(f"the id or the text of its row {row} is wrong")
@@ -114,9 +135,37 @@ class Segment:
             if self.keywords:
                 self.keywords.check()
 
+    def _check_encodings(self) -> None:
+        """Validate `codes`, `factors` and `profile`, which opening and `verify` leave alone."""
+        if not np.isfinite([self.codes.min(), self.codes.max()]).all():
+            raise ValueError("its codes hold NaN or infinity")
+        _ = self.factors, self.is_outdated or self.profile
+
+    @cached_property
+    def codes(self) -> np.ndarray:
+        codec = self._trained.partitions[self._partition].codec
+        return self._array("codes", codec.dtype, codec.columns, len(self))
+
+    @cached_property
+    def factors(self) -> np.ndarray:
+        with damage_in(self.name):
+            return _valid_factors(self._array("factors", np.float32, len(self)))
+
     @cached_property
     def profile(self) -> Profile:
-        """Computed from the tokens for a segment of format 1. Later formats store it."""
+        if self.is_outdated:
+            return self._profile_of_tokens()
+        strata = self._array("strata", np.int32, len(self))
+        if (
+            strata.min() < 0
+            or strata.max() >> PARTITION_SHIFT >= len(self._trained.partitions)
+            or (strata & (1 << PARTITION_SHIFT) - 1).max() >= CLASSES
+        ):
+            raise damaged(self.name, "its strata are out of range")
+        return Profile(strata, self._array("sketches", np.int64, len(self)))
+
+    def _profile_of_tokens(self) -> Profile:
+        """For a segment of format 1. Later formats store it."""
         batch = np.cumsum(self.lengths, dtype=np.int64) * 4 * self._tokens.dim // (BATCH_BYTES // 8)
         with damage_in(self.name):
             profiles = [
@@ -205,6 +254,12 @@ class Segment:
         return Rows(fields, self.lengths[rows], self.records(listed), *encodings, self.profile.take(rows))
 
 
+def _valid_factors(factors: np.ndarray) -> np.ndarray:
+    if not (np.isfinite(factors) & (factors >= 0)).all():
+        raise ValueError("its factors are out of range")
+    return factors
+
+
 class SegmentWriter:
     """Streams records to the file, and holds the rest, which is far smaller, until `finish`."""
 
@@ -217,6 +272,8 @@ class SegmentWriter:
         return self._writer.size + self._held
 
     def append(self, rows: Rows) -> None:
+        with damage_in("the index's trained state"):  # only its numbers can make new factors overflow
+            _valid_factors(rows.factors)
         for record in rows.records:
             self._writer.write(record)
         self._fields.extend(rows.fields)

@@ -41,17 +41,21 @@ class LiveSegment:
 
     segment: Segment
     partition: int
-    alive: np.ndarray
+    survivors: np.ndarray | None = None  # the mask of live rows, once any is deleted
     overlay: Overlay = field(default_factory=Overlay)
 
     @classmethod
     def whole(cls, segment: Segment, partition: int) -> "LiveSegment":
-        return cls(segment, partition, np.ones(len(segment), bool))
+        return cls(segment, partition)
+
+    @cached_property
+    def alive(self) -> np.ndarray:
+        return np.ones(len(self.segment), bool) if self.survivors is None else self.survivors
 
     def without(self, rows: list[int]) -> "LiveSegment":
         alive = self.alive.copy()
         alive[rows] = False
-        return replace(self, alive=alive)
+        return replace(self, survivors=alive)
 
     def updated(self, texts: Mapping[int, str]) -> "LiveSegment":
         """With this JSON as the metadata of the documents that start at these rows."""
@@ -89,11 +93,16 @@ class LiveSegment:
 
     @cached_property
     def checksum(self) -> int:
-        return zlib.crc32(self.alive.data)
+        """The CRC-32 of `alive`, or, with no deletions, minus the number of rows, which needs no mask."""
+        return -len(self.segment) if self.survivors is None else zlib.crc32(self.survivors.data)
+
+    def has_checksum(self, checksum: int) -> bool:
+        """Format 1 stores the CRC-32 even if there are no deletions."""
+        return checksum == self.checksum or checksum == zlib.crc32(self.alive.data)
 
     @cached_property
     def rows(self) -> int:
-        return int(np.count_nonzero(self.alive))
+        return len(self.segment) if self.survivors is None else int(np.count_nonzero(self.survivors))
 
     @cached_property
     def documents(self) -> int:
@@ -101,8 +110,9 @@ class LiveSegment:
 
     @cached_property
     def has_words(self) -> bool:
-        keywords = self.segment.keywords
-        return keywords is not None and bool(keywords.lengths.any(where=self.alive))
+        if (keywords := self.segment.keywords) is None:
+            return False
+        return self.survivors is None or bool(keywords.lengths.any(where=self.survivors))
 
     @cached_property
     def tokens(self) -> int:

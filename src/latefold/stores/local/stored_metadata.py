@@ -9,6 +9,7 @@ from itertools import islice
 import numpy as np
 
 from ...core.batches import batched
+from ...core.caching import cached_property
 from ...core.documents import Metadata
 from ...core.errors import SYMPTOMS, damage_in, damaged, read_json
 from ...core.filters import Scalar, paths, scalar
@@ -54,17 +55,23 @@ class _Values:
 
 class StoredMetadata:
     def __init__(self, file: str, arrays: Mapping[str, np.ndarray], count: int) -> None:
-        self.texts, self._keys = Strings(file, arrays, "metadata", count), {}
+        self.texts = Strings(file, arrays, "metadata", count)
         self._arrays = {name: array for name, array in arrays.items() if name.startswith("key")}
         if self._arrays:
-            keys = Strings(file, arrays, "keys", len(arrays["keys_offsets"]) - 1)
+            self._names = Strings(file, arrays, "keys", len(arrays["keys_offsets"]) - 1)
             self._values = Strings(file, arrays, "key_values", len(arrays["key_values_offsets"]) - 1)
             self._rows = expect(arrays, "key_rows", np.int32, len(arrays["key_rows"]))
             self._starts = expect(arrays, "key_starts", np.int64, len(self._values) + 1)
-            firsts = expect(arrays, "key_firsts", np.int64, len(keys) + 1)
-            check_offsets("key_starts", self._starts, len(self._rows))
-            check_offsets("key_firsts", firsts, len(self._values))
-            self._keys = dict(zip(keys, map(range, firsts, firsts[1:]), strict=True))
+            self._firsts = expect(arrays, "key_firsts", np.int64, len(self._names) + 1)
+
+    @cached_property
+    def _keys(self) -> dict[str, range]:
+        """The numbers of each indexed key's values."""
+        if not self._arrays:
+            return {}
+        check_offsets("key_starts", self._starts, len(self._rows))
+        check_offsets("key_firsts", self._firsts, len(self._values))
+        return dict(zip(self._names, map(range, self._firsts, self._firsts[1:]), strict=True))
 
     def __getitem__(self, row: int) -> Metadata:
         text = self.texts[row]
@@ -86,7 +93,7 @@ class StoredMetadata:
         """The rows that may have a key which begins so. The others need not be parsed."""
         pattern = re.escape(_json(start)[:-1].encode(errors="surrogatepass"))
         places = np.fromiter(map(re.Match.start, re.finditer(pattern, self.texts.data)), np.int64)
-        return np.flatnonzero(np.diff(np.searchsorted(places, self.texts.offsets))).tolist()
+        return np.flatnonzero(np.diff(np.searchsorted(places, self.texts.offsets()))).tolist()
 
     def check(self) -> None:
         with damage_in(self.texts.file):
