@@ -105,13 +105,15 @@ def test_two_nodes_that_lose_a_worker_build_what_one_process_does(namespace, pos
     corpus.mkdir()
     for name, some in {"a": rows[:50], "b": [*rows[50:], {"_id": "empty", "text": " "}]}.items():
         (corpus / f"{name}.jsonl").write_text("\n".join(map(json.dumps, some)))
+    (corpus / "code.py").write_text("# a comment, and no heading\nx = 1\n")
+    rows.append({"_id": str(corpus / "code.py")})
     alone, shared = (f"{postgres.url}&password=hunter2&table={name}" for name in ("alone", "on_ray"))
-    assert main(["index", alone, str(corpus)]) == 0  # which also fetches the model
+    assert main(["index", alone, str(corpus), "--pool", "2"]) == 0  # which also fetches the model
 
     report = on_two_nodes(namespace, tmp_path, shared, corpus)
-    assert report["nodes"] == 2 and 0 < report["at_kill"] < COUNT
+    assert report["nodes"] == 2 and 0 < report["at_kill"] < len(rows)
     printed = json.loads(report["command"])
-    assert (printed["documents"], printed["empty"]) == (COUNT, ["empty"])
+    assert (printed["documents"], printed["empty"]) == (len(rows), ["empty"])
     assert report["again"] == 0 and report["leaks"] == []
     assert report["missing"].endswith("every node must see it there")
 
@@ -119,10 +121,14 @@ def test_two_nodes_that_lose_a_worker_build_what_one_process_does(namespace, pos
         ids = sorted(one.index.ids())
         assert sorted(many.index.ids()) == ids == sorted(row["_id"] for row in rows)
         ours, theirs = ([each.get(id) for id in ids] for each in (many, one))
-        assert ours[0].metadata.pop("acl") == "hr"
+        assert ours[ids.index("d'0")].metadata.pop("acl") == "hr"
         assert [(each.text, each.metadata) for each in ours] == [
             (each.text, each.metadata) for each in theirs
         ]
+        assert many.pool == 2 and [len(each.vectors) for each in ours] == [
+            len(each.vectors) for each in theirs
+        ]
+        assert many.get(rows[-1]["_id"]).passages[0].headings == ()
         queries = one.load_model().queries(texts[COUNT:])
         table = oracle.score_table(queries, [each.vectors for each in theirs])
         recalls = [oracle.recall(each.index.search_many(queries), table, ids) for each in (many, one)]

@@ -92,8 +92,8 @@ def test_a_pdf_is_kept_in_step_and_needs_no_file_to_show(colpali, tmp_path):
         assert retriever.thumbnail(f"{path}#page=3") is None
         assert [retriever.add_pages(["p"], [page]) for page in (marked(), marked((0, 0, 9, 9)))] == [1, 1]
         assert len(retriever.get("p").vectors) == 515
-    with Retriever(tmp_path / "index", pool=3) as retriever, pytest.raises(ValueError, match="with pool 2"):
-        retriever.add_pages(["q"], [marked()])
+    with pytest.raises(ValueError, match="with pool 2"):
+        Retriever(tmp_path / "index", pool=3)
 
 
 def test_adding_a_file_again_keeps_the_users_metadata_keys(colpali, tmp_path):
@@ -193,4 +193,3 @@ def test_the_command_line(colpali, tmp_path, monkeypatch, capsys):
     hits = run("search", "ix", "refunds", "--explain", "--json")["hits"]
     assert [np.shape(hit["heatmap"]) for hit in hits] == [(32, 32)] * 2
     assert "#" in run("search", "ix", "refunds", "--explain").replace("#page", "")
-    run("index", "text", "docs", "--pool", "2", status=1)

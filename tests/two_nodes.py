@@ -73,6 +73,7 @@ def main(url, corpus):
         nodes.add_node(num_cpus=1, num_gpus=0, object_store_memory=100 << 20, include_dashboard=False)
         nodes.add_node(num_cpus=2, num_gpus=0, object_store_memory=100 << 20)
         command = [sys.executable, "-m", "latefold", "index", url, corpus, "--ray", nodes.address, "--json"]
+        command += ["--pool", "2"]
         with cluster.connect(nodes.address), subprocess.Popen(command, stdout=subprocess.PIPE) as run:
             while not (stored(url) and len(both := writers()) == 2 and (busy := [*filter(is_busy, both)])):
                 assert run.poll() is None

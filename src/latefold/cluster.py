@@ -110,6 +110,7 @@ def index(
     model: str | os.PathLike[str] | None = None,
     token_bits: int | None = None,
     passage_length: int | None = None,
+    pool: int | None = None,
     workers: int | None = None,
     progress: Callable[[int], None] | None = None,
 ) -> int:
@@ -124,12 +125,12 @@ def index(
     actors = _actor_pool(ray.cluster_resources(), workers)
     if model is not None and Path(model).is_dir():
         model = Path(model).resolve()
-    Retriever(url, model=model, token_bits=token_bits, passage_length=passage_length).close()
+    Retriever(url, model=model, token_bits=token_bits, passage_length=passage_length, pool=pool).close()
 
     def open_index() -> Retriever:
         # A closure keeps the URL's password out of Ray's logs. A node that reaches some other database,
         # as `localhost` may lead it to, finds no index there instead of making one.
-        return Retriever(url, model=model, passage_length=passage_length, threads=1, create=False)
+        return Retriever(url, model=model, passage_length=passage_length, pool=pool, threads=1, create=False)
 
     done = documents.repartition(target_num_rows_per_block=_BATCH).map_batches(
         _Writer,

@@ -7,15 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from . import models
-from .core.documents import Hit, Match
+from .core.documents import Hit, Match, Passage
 from .index import Index
+from .ingest.pooling import Groups
 from .ingest.previews import Preview
 
 
 class Alignment(NamedTuple):
     """A query token and its best match, as (start, end) in the query and in the hit's text.
 
-    A span is None for a token that the model added, such as the query's padding.
+    A span is None for a token that the model added, such as the query's padding. A pooled vector stands for
+    several tokens, and `text_span` is the one that is spelled as the query's, or else the most typical.
     """
 
     query_span: models.Span | None
@@ -32,18 +34,33 @@ def alignments(
     text_spans = dict(zip(texts, model.spans(texts, "document"), strict=True))
     [query_spans] = model.spans([query], "query")
     asked = [_span(query_spans, token) for token in range(len(vectors))]
+    words = [_word(query, span) for span in asked]
 
-    def align(hit: Hit, matches: list[Match]) -> list[Alignment]:
+    def align(hit: Hit, matches: list[Match], passage: Passage | None) -> list[Alignment]:
         spans = text_spans[hit.text] if hit.text else []
         _, tokens, scores, shares = zip(*matches, strict=True)
+        if groups := Groups.of(passage):
+            members = {token: [_span(spans, each) for each in groups.members(token)] for token in set(tokens)}
+            chosen = map(functools.partial(_choose, hit.text or ""), words, map(members.__getitem__, tokens))
+            return list(map(Alignment, asked, chosen, scores, shares))
         found = {token: _span(spans, token) for token in set(tokens)}
         return list(map(Alignment, asked, map(found.get, tokens), scores, shares))
 
-    return list(map(align, hits, index.explain_many(vectors, [(hit.id, hit.passage) for hit in hits])))
+    places = [(hit.id, hit.passage) for hit in hits]
+    return list(map(align, hits, index.explain_many(vectors, places), index.store.passages(places, False)))
 
 
 def _span(spans: models.Spans, token: int) -> models.Span | None:
     return spans[token] if token < len(spans) else None
+
+
+def _word(text: str, span: models.Span | None) -> str | None:
+    return span and text[slice(*span)].strip().casefold()
+
+
+def _choose(text: str, word: str | None, members: list[models.Span | None]) -> models.Span | None:
+    """Of a pooled vector's tokens, the query's own word if it is one of them, and else their leader."""
+    return max(members, key=lambda span: bool(word) and _word(text, span) == word, default=None)
 
 
 def heatmaps(

@@ -37,7 +37,7 @@ class Retriever:
 
     `model` is a name on the Hugging Face Hub, a folder, or your own `latefold.Model`. It defaults to the
     index's, or to ColBERTv2 for a new index. A text is split into passages of at most `passage_length`
-    tokens, 300 by default. With an image model, a `pool` of 2 or 3 stores a half or a third of a page's
+    tokens, 300 by default. A `pool` of 2 or 3 stores a half or a third of each passage's or page's
     vectors. The first add fixes those two. `runtime` forces a text model onto "onnx" (int8 on the CPU),
     "onnx-float32" or "torch". The other options are `Index`'s, and `threads` also limits ONNX Runtime.
     """
@@ -56,7 +56,6 @@ class Retriever:
             raise ValueError(f"pool is {pool!r}, but must be 1, 2 or 3")
         if passage_length is not None:
             passage_length = check_count("passage_length", passage_length, least=_SHORTEST_PASSAGE)
-        self._pool = pool and int(pool)
         self.index = Index(location, **options)
         self._last: tuple[models.LoadedModel | None, str, Any] = None, "", None
         self._warned: set[str] = set()
@@ -65,6 +64,7 @@ class Retriever:
                 self.index,
                 model,
                 passage_length=passage_length,
+                pool=pool and int(pool),
                 runtime=runtime,
                 threads=options.get("threads"),
             )
@@ -76,6 +76,11 @@ class Retriever:
     def model_name(self) -> str | None:
         """The model that goes with the index now, without loading it. None if nothing names one."""
         return self._binding.name(self.index.model)
+
+    @property
+    def pool(self) -> int:
+        """By how much the vectors of each new passage or page are pooled: 1, 2 or 3."""
+        return self._binding.pool(self.index.model)
 
     def load_model(self) -> models.TextModel | models.ImageModel:
         """The model, loaded now if it was not yet, and checked against the index's."""
@@ -104,7 +109,8 @@ class Retriever:
         if not (bound := self.index.model) or not first.same_content:
             bound = self._binding.bind(self._text_model())
         changes, unreadable = itertools.chain([first], changes), list[str]()
-        documents = intake.text_documents(self.index, self._text_model, changes, progress, unreadable)
+        pool = self._binding.pool(bound)
+        documents = intake.text_documents(self.index, self._text_model, changes, pool, progress, unreadable)
         with closing(documents):
             count = self._binding.put(documents, bound)
         if unreadable:
@@ -122,10 +128,7 @@ class Retriever:
         return count
 
     def _text_model(self) -> models.TextModel:
-        model = models.for_text(self.load_model())
-        if self._pool not in (None, 1):
-            raise ValueError(f"pool is for pages, and {model.name!r} reads text: leave it out")
-        return model
+        return models.for_text(self.load_model())
 
     def add_pages(
         self,
@@ -145,12 +148,9 @@ class Retriever:
         if (first := next(changes, None)) is None:
             return 0
         if not (bound := self.index.model) or not first.same_content:
-            bound = self._binding.bind(self._image_model(), pool=self._pool or 1)
-        factor = bound.get("pool", 1)
-        if self._pool not in (None, factor):
-            raise ValueError(f"this index was built with pool {factor}, not {self._pool}; leave pool out")
-        changes = itertools.chain([first], changes)
-        documents = intake.page_documents(self.index, self._image_model, changes, factor, progress)
+            bound = self._binding.bind(self._image_model())
+        changes, pool = itertools.chain([first], changes), self._binding.pool(bound)
+        documents = intake.page_documents(self.index, self._image_model, changes, pool, progress)
         return self._binding.put(documents, bound)
 
     def _image_model(self) -> models.ImageModel:
@@ -264,7 +264,7 @@ class Retriever:
     def rerank(self, query: str, texts: Iterable[str], k: int | None = None) -> list[tuple[int, float]]:
         """The best `k` of these texts (all by default), as (position in `texts`, MaxSim), best first.
 
-        A long text scores by its best passage. Only the model is used: nothing is stored.
+        A long text scores by its best passage. Only the model is used: nothing is stored or pooled.
         """
         check_text(query, "the query")
         k = None if k is None else check_count("k", k)
@@ -275,12 +275,12 @@ class Retriever:
             check_text(text, f"text {position}")
         if not texts:
             return []
-        model = models.for_text(self.load_model())
+        model = self._text_model()
         if not model.can_read(query):
             raise _unreadable(query, model)
         vectors = self._encoded(model, query)
         changes = (intake.Change(str(position), text, {}) for position, text in enumerate(texts))
-        with closing(intake.encode_texts(self.index, model, changes, None, [])) as documents:
+        with closing(intake.encode_texts(self.index, model, changes, 1, None, [])) as documents:
             scores = [
                 float(maxsim(vectors, [passage.vectors for passage in document.passages]).max())
                 for document in documents

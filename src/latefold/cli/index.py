@@ -36,9 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--token-bits", type=int, metavar="N", help="bits for each stored number (default: 8)"
     )
-    parser.add_argument(
-        "--pool", type=int, choices=(1, 2, 3), help="with an image model, divide a page's vectors by this"
-    )
+    options.add_pool(parser)
     parser.add_argument(
         "--passage-length", type=int, metavar="N", help="tokens in a new index's passages (default: 300)"
     )
@@ -101,8 +99,6 @@ def run(args: argparse.Namespace) -> int:
         pages = models.reads_pages(None if index is None else index.model, args.model)
         if pages and args.ray:
             raise ValueError("--ray indexes text, and this model reads pages: leave --ray out")
-        if not pages and args.pool not in (None, 1):
-            raise ValueError("--pool is for an image model's pages: leave it out, or give such a --model")
         if any(jsonl.is_export(Path(path)) for path in paths):
             return _index_exports(args, list(map(Path, paths)), pages)
         with _steps() as progress:
@@ -193,8 +189,10 @@ def _on_ray(args: argparse.Namespace, files: list["SourceFile"], progress: "Prog
     from .. import cluster
 
     with redirect_stdout(sys.stderr), cluster.connect(args.ray):  # Ray prints its workers' status
-        settings = {"model": args.model, "passage_length": args.passage_length, "workers": args.workers}
-        cluster.index(args.index, cluster.read_planned(files), progress=progress, **settings)
+        settings = {"model": args.model, "passage_length": args.passage_length, "pool": args.pool}
+        cluster.index(
+            args.index, cluster.read_planned(files), workers=args.workers, progress=progress, **settings
+        )
 
 
 def _warn(report: "SyncReport", shown: "SyncReport") -> None:

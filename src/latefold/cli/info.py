@@ -22,7 +22,7 @@ def run(args: argparse.Namespace) -> int:
         if key == "bytes":
             key, value = "size", decimal(value)
         elif key == "model" and value:
-            value = value.get("name")
+            value = f"{value.get('name')}, pool {value['pool']}" if "pool" in value else value.get("name")
         elif key == "sources":
             value = ", ".join(value) or None
         shown = "none" if value is None else f"{value:,}" if isinstance(value, int) else value

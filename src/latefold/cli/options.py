@@ -12,6 +12,15 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_pool(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--pool",
+        type=int,
+        choices=(1, 2, 3),
+        help="a new index stores a half (2) or a third (3) of the vectors",
+    )
+
+
 def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="a torch device to search on, such as cuda (default: none)")
 

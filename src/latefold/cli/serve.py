@@ -39,12 +39,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--prune", action="store_true", help="with --watch, delete the documents of lost files"
     )
     options.add_model(parser)
+    options.add_pool(parser)
     options.add_device(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     if args.model and args.no_model:
         raise ValueError("give --model or --no-model, not both")
+    if args.pool and args.no_model:
+        raise ValueError("--pool is for the vectors that the model makes: leave --no-model out")
     if args.watch and args.no_model:
         raise ValueError("--watch indexes files with the model: leave --no-model out")
     if args.prune and not args.watch:
@@ -60,7 +63,9 @@ def run(args: argparse.Namespace) -> int:
     key = os.environ.get(KEY_VARIABLE)
     with (
         listen(args.host, args.port, key) as listener,
-        Retriever(args.index, model=args.model, create=args.create, device=args.device) as retriever,
+        Retriever(
+            args.index, model=args.model, pool=args.pool, create=args.create, device=args.device
+        ) as retriever,
     ):
         text = retriever.model_name and not args.no_model
         with terminal.progress() as bars:

@@ -14,8 +14,9 @@ from ..core.extras import require
 from ..core.text import check_text, is_blank
 from ..index import LOOKUP, Index
 from ..models import ImageModel, TextModel
-from ..readers import Record, images
+from ..readers import PlainText, Record, images
 from . import pooling
+from .file_keys import note_of
 from .previews import Preview, digest
 from .splitting import split_with_headings
 
@@ -95,6 +96,7 @@ def text_documents(
     index: Index,
     load_model: Callable[[], TextModel],
     changes: Iterable[Change],
+    pool: int,
     progress: Progress,
     unreadable: list[str],
 ) -> Generator[Document, None, None]:
@@ -104,7 +106,7 @@ def text_documents(
         for position, (change, stored) in enumerate(_with_tokens(index, batch)):
             if stored is None or stored.text != change.text:
                 rest = chain(batch[position:], chain.from_iterable(batches))
-                yield from encode_texts(index, load_model(), rest, progress, unreadable)
+                yield from encode_texts(index, load_model(), rest, pool, progress, unreadable)
                 return
             yield Document(change.id, stored.passages, change.metadata)
             if progress:
@@ -112,10 +114,16 @@ def text_documents(
 
 
 def encode_texts(
-    index: Index, model: TextModel, changes: Iterable[Change], progress: Progress, unreadable: list[str]
+    index: Index,
+    model: TextModel,
+    changes: Iterable[Change],
+    pool: int,
+    progress: Progress,
+    unreadable: list[str],
 ) -> Generator[Document, None, None]:
-    """Split and encode texts. The model may work on one group while the next is read and the last is stored.
+    """Split, encode and pool texts.
 
+    The model may work on one group while the next is read and the last is stored.
     `unreadable` gathers the ids of the documents with a new passage that the model cannot read.
     """
     waiting: deque[list[tuple[Change, list[Passage]]]] = deque()
@@ -137,20 +145,23 @@ def encode_texts(
                 if not all(model.can_read(each.text or "") for each in passages if each.vectors is None):
                     unreadable.append(change.id)
                 filled = [
-                    each._replace(vectors=next(vectors)) if each.vectors is None else each
+                    pooling.pool_passage(each._replace(vectors=next(vectors)), pool)
+                    if each.vectors is None
+                    else each
                     for each in passages
                 ]
                 yield Document(change.id, filled, change.metadata)
 
 
 def _passages(model: TextModel, change: Change, stored: Document | None) -> list[Passage]:
-    """A text's passages. Those that the stored document also has come with its vectors."""
+    """A text's passages. Those that the stored document also has come with its vectors and attachments."""
     if stored and stored.text == change.text:
         return list(stored.passages)
-    known = {passage.text: passage.vectors for passage in stored.passages} if stored else {}
+    known = {passage.text: passage for passage in stored.passages} if stored else {}
+    whole = PlainText(change.text) if note_of(change.metadata).get("plain") else change.text
     return [
-        Passage(known.get(text), text, headings=headings)
-        for text, headings in split_with_headings(change.text, model.max_prefix)
+        known.get(text, Passage(None, text))._replace(headings=headings)
+        for text, headings in split_with_headings(whole, model.max_prefix)
     ]
 
 

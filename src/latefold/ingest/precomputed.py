@@ -5,12 +5,18 @@ from typing import Any
 
 from ..core.messages import shorten
 from ..index import Index
+from ..models.binding import with_pool
 from .sources import nearest
 from .sync_plan import SyncPlan
 
 
-def admit_vectors(index: Index, load_model: Callable[[], Any], plan: SyncPlan, model: str | None) -> None:
-    """Check a plan's precomputed vectors, and record `model`, which the user says made them."""
+def admit_vectors(
+    index: Index, load_model: Callable[[], Any], pool: int, plan: SyncPlan, model: str | None
+) -> None:
+    """Check a plan's precomputed vectors, and record `model`, which the user says made them.
+
+    They are stored as they are. `pool` is recorded for the texts that the model encodes.
+    """
     survey = plan.survey
     widths = {file.path: width for file, width in plan.vector_files.items() if width}
     if not widths and not (model and survey.held.precomputed and not index.model):
@@ -35,7 +41,9 @@ def admit_vectors(index: Index, load_model: Callable[[], Any], plan: SyncPlan, m
             raise ValueError(
                 f"{shorten(path)} has vectors of width {width}, but {holder} width {dim}; nothing was indexed"
             )
+    if widths and pool > 1:
+        plan.report.warnings.append(f"Ready vectors, as in {shorten(next(iter(widths)))}, are not pooled")
     if model is not None:
-        index.bind_model(load_model().settings)
+        index.bind_model(with_pool(load_model().settings, pool))
         for root in roots:
             survey.sources[root]["vectors_model"] = model

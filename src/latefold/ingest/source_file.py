@@ -11,7 +11,7 @@ from .. import readers
 from ..core.batches import check_id, metadata_json
 from ..core.documents import Document, Metadata
 from ..core.text import check_text, is_blank
-from ..readers import Record, images, vectors
+from ..readers import PlainText, Record, images, vectors
 from . import previews
 from .file_keys import FACTS, FILE_KEYS, RESERVED, checksum, digest, facts
 from .sources import Choices
@@ -88,4 +88,6 @@ class SourceFile:
             "content": digest(text) if content is None else content,
             "checksum": checksum(id, text, fields, keys),
         }
+        if content is None and isinstance(text, PlainText):
+            fields[FILE_KEYS]["plain"] = True  # unlike the text's type, the note survives Ray and an export
         return Record(id, text, fields)

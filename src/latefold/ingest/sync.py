@@ -35,6 +35,8 @@ class Target(Protocol):
 
     index: Index
 
+    @property
+    def pool(self) -> int: ...
     def load_model(self) -> Any: ...
     def add(self, ids: Any, texts: Any, *, metadata: Any, progress: Progress, notify: Any = None) -> int: ...
     def add_pages(self, ids: Any, pages: Any, *, texts: Any, metadata: Any, progress: Progress) -> int: ...
@@ -57,7 +59,7 @@ class Sync:
         `elsewhere` encodes and stores whole files in the target's place, as on a cluster.
         """
         plan, report, prune = self._plan, self._report, self._survey.prune
-        admit_vectors(self._index, self._target.load_model, plan, vectors_model)
+        admit_vectors(self._index, self._target.load_model, self._target.pool, plan, vectors_model)
         if remember:
             self._remember_choices()
         # Even without `prune`, an emptied document must not keep its old text, nor a file its lost pages.

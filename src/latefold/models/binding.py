@@ -28,6 +28,7 @@ class Binding:
         model: str | os.PathLike[str] | models.Model | None,
         *,
         passage_length: int | None,
+        pool: int | None,
         runtime: str | None,
         threads: int | None,
     ) -> None:
@@ -36,7 +37,7 @@ class Binding:
             models.check_runtime(runtime),
             threads,
         )
-        self._index, self._custom = index, None
+        self._index, self._custom, self._pool = index, None, pool
         if model is None or isinstance(model, str | os.PathLike):
             name = None if model is None else os.fspath(model)
         else:
@@ -51,6 +52,7 @@ class Binding:
         self._loading = forks.Lock()
         if stored and passage_length:
             _check_passage_length(stored, passage_length)
+        self.pool(stored)
         if stored and self._custom:
             self.load()
         elif stored and name not in (None, stored.get("name")):
@@ -65,6 +67,16 @@ class Binding:
         if self.given and (stored == self._first or not (stored or len(self._index))):
             return self.given
         return stored.get("name") if stored else None
+
+    def pool(self, stored: Settings | None) -> int:
+        """The pool factor for an index with these settings. Raises if the user asked for another."""
+        factor = stored.get("pool", 1) if stored else self._pool or 1
+        if self._pool not in (None, factor):
+            raise ValueError(
+                f"this index was built with pool {factor}, not {self._pool}; "
+                "leave it out, or build a new index"
+            )
+        return factor
 
     def load(self) -> models.TextModel | models.ImageModel:
         with self._loading:
@@ -94,9 +106,9 @@ class Binding:
             name, settings.get("revision"), length, runtime=self._runtime, threads=self._threads
         )
 
-    def bind(self, model: models.LoadedModel, **more: Any) -> Settings:
-        """Record the model in the index, and return the index's settings."""
-        bound = self._index.bind_model(model.settings | more)
+    def bind(self, model: models.LoadedModel) -> Settings:
+        """Record the model and the pool factor in the index, and return the index's settings."""
+        bound = self._index.bind_model(with_pool(model.settings, self.pool(None)))
         if not model.matches(bound):  # another process bound its model first
             raise _mismatch(bound, model.name)
         if length := model.settings.get("document_length"):
@@ -113,6 +125,11 @@ class Binding:
                 raise ValueError("the index was replaced during this add, and nothing was added: repeat it")
 
         return self._index.put(checked())
+
+
+def with_pool(settings: Settings, factor: int) -> Settings:
+    """A model's settings, as an index that pools by this factor records them."""
+    return settings | {"pool": factor} if factor > 1 else settings
 
 
 def _serves(model: models.LoadedModel, stored: Settings | None) -> bool:
