@@ -13,7 +13,8 @@ and may end in:
                   and the first 200 queries
     :e5-128       the same, projected to width 128
     :int8         embedded here even where vectors are ready; likewise :float32
-    :2500         the first 2,500 documents and 300 queries; likewise :40000
+    :40000        the first 40,000 documents, or any other number, and the first 300 queries; embedded in
+                  float16 shards, which every number shares
     :tiny         the first 300 documents and 20 queries, to try a benchmark out
 
 `python -m benchmarks.datasets SOURCE...` fills the cache ($LATEFOLD_BENCH_CACHE, or
@@ -37,8 +38,9 @@ from latefold import models
 from latefold.readers.qrels import read_qrels
 
 from .collection import CACHE, Collection, Qrels, cached, split
+from .shards import Shards, cut
 
-__all__ = ["CACHE", "Collection", "load", "texts"]
+__all__ = ["CACHE", "Collection", "load", "shards", "size", "texts"]
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -48,13 +50,13 @@ Sets = dict[str, np.ndarray]
 
 def _locate(source: str | Path) -> tuple[Path, str]:
     base, _, variant = str(source).rpartition(":")
-    if variant not in VARIANTS:
+    if variant not in VARIANTS and not (base and variant.isdecimal()):
         base, variant = str(source), ""
     path = next((p.resolve() for p in (Path(base), SHARED / base) if p.exists()), None)
     if path is None:
         raise ValueError(
             f"no collection at {base!r}: give a BEIR-layout folder or an .npz of vectors, "
-            f"which may end in one of :{' :'.join(VARIANTS)}"
+            f"which may end in a number, as in :40000, or in one of :{' :'.join(VARIANTS)}"
         )
     return path, variant
 
@@ -70,7 +72,8 @@ def load(source: str | Path) -> Collection:
     name = f"{path.stem}:{variant}" if variant else path.stem
 
     def make(folder: Path) -> None:
-        documents, queries = VARIANTS.get(variant, _vectors)(path)
+        read = partial(_head, count=int(variant)) if variant.isdecimal() else VARIANTS.get(variant, _vectors)
+        documents, queries = read(path)
         held = {
             query: {id_: grade for id_, grade in grades.items() if id_ in documents}
             for query, grades in _qrels(path).items()
@@ -79,6 +82,26 @@ def load(source: str | Path) -> Collection:
         Collection.write(folder, name, documents, queries, {q: g for q, g in held.items() if g})
 
     return Collection(cached(CACHE / "collections" / f"{name.replace(':', '-')}-{_digest(path)}", make))
+
+
+def _shard_folder(path: Path) -> Path:
+    return CACHE / "shards" / f"{path.stem}-{_digest(path)}"
+
+
+def size(source: str | Path) -> int:
+    """The number of documents in a BEIR-layout source."""
+    file = _shard_folder(_locate(source)[0]) / "size.txt"
+    return int(cached(file, lambda path: path.write_text(str(len(texts(source)[0])))).read_text())
+
+
+def shards(source: str | Path, count: int) -> Shards:
+    """The first `count` documents of a BEIR-layout source, to stream. Embeds the shards that are missing."""
+    total = size(source)
+    found = Shards(_shard_folder(_locate(source)[0]), total, min(count, total))
+    if not found.ready:
+        documents, queries = texts(source)
+        found.embed(models.load(models.DEFAULT_MODEL), list(documents.values()), list(queries.values()))
+    return found
 
 
 def _digest(path: Path) -> str:
@@ -119,7 +142,7 @@ def _texts(folder: Path) -> tuple[dict[str, str], dict[str, str]]:
     return read(_jsonl(folder, "corpus")), queries
 
 
-def _first(items: dict[str, T], count: int | None) -> dict[str, T]:
+def _first(items: dict[str, T], count: int) -> dict[str, T]:
     return dict(islice(items.items(), count))
 
 
@@ -150,14 +173,19 @@ def _embed(encode: Callable, texts: dict[str, str], **options: object) -> Sets:
     return {id_: _unit(t.float().cpu().numpy()) for id_, t in zip(texts, tensors, strict=True)}
 
 
-def _colbert(folder: Path, count: int | None = None, runtime: str | None = None) -> tuple[Sets, Sets]:
+def _colbert(folder: Path, runtime: str | None = None) -> tuple[Sets, Sets]:
     """Documents are cut at 300 tokens, as in the published BEIR figures, and so are queries."""
     model = models.load(models.DEFAULT_MODEL, runtime=runtime)
     documents, queries = _texts(folder)
-    documents, queries = _first(documents, count), _first(queries, count and 300)
-    (vectors,) = model.stream([[text[: model.max_prefix(text)] for text in documents.values()]], None)
-    asked = model.queries([text[: model.max_prefix(text)] for text in queries.values()])
+    (vectors,) = model.stream([cut(model, documents.values())], None)
+    asked = model.queries(cut(model, queries.values()))
     return dict(zip(documents, vectors, strict=True)), dict(zip(queries, asked, strict=True))
+
+
+def _head(folder: Path, count: int) -> tuple[Sets, Sets]:
+    vectors, (documents, queries) = shards(folder, count), _texts(folder)
+    asked = dict(zip(queries, vectors.queries(), strict=True))
+    return dict(zip(islice(documents, count), vectors, strict=True)), _first(asked, 300)
 
 
 def _e5(folder: Path) -> tuple[Sets, Sets]:
@@ -198,7 +226,6 @@ def _tiny(path: Path) -> tuple[Sets, Sets]:
 
 VARIANTS = {"cone": _cone, "e5": _e5, "e5-128": _e5_128, "tiny": _tiny}
 VARIANTS |= {"int8": _colbert, "float32": partial(_colbert, runtime="onnx-float32")}
-VARIANTS |= {str(count): partial(_colbert, count=count) for count in (2500, 40_000)}
 
 
 def main() -> None:

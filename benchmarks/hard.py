@@ -63,7 +63,8 @@ def _cut(passages: Sets, queries: Sets, lengths: np.ndarray) -> Case:
 
 def titles_and_pages(passages: Sets, queries: Sets, rng: Generator, short: int, long: int) -> Case:
     """One long passage to every 200 short ones."""
-    return _cut(passages, queries, rng.permutation([short] * 6000 + [long] * 30))
+    pages = 30 * max(1, round(len(passages) / 6030))
+    return _cut(passages, queries, rng.permutation([short] * 200 * pages + [long] * pages))
 
 
 def any_length(passages: Sets, queries: Sets, rng: Generator, sigma: float) -> Case:

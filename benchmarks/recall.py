@@ -1,4 +1,7 @@
-"""Recall against what was asked, on hard collections: `python -m benchmarks.recall [SOURCE...]`."""
+"""Recall against what was asked, on hard collections: `python -m benchmarks.recall [SOURCE...]`.
+
+A source such as `wikipedia:100000` makes them from that many real passages.
+"""
 
 import argparse
 from collections.abc import Iterator
@@ -7,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from latefold import Document, Index, Passage, maxsim
+from latefold import Document, Hit, Index, Passage, maxsim
 
 from .datasets import load
 from .hard import CASES, Sets
@@ -29,10 +32,10 @@ def exact_scores(documents: list[Sets], queries: Sets) -> np.ndarray:
     return np.array([np.maximum.reduceat(maxsim(query, passages), firsts) for query in queries])
 
 
-def found(index: Index, queries: Sets, exact: np.ndarray, k: int, recall: float) -> float:
-    """The mean share of the exact top k in the hits. A document that ties with the k-th counts."""
+def found(results: list[list[Hit]], exact: np.ndarray, k: int) -> float:
+    """The mean share of the exact top k in the first k hits. A document that ties with the k-th counts."""
     kths = np.partition(exact, -k, axis=1)[:, -k]
-    rows = zip(index.search_many(queries, k, recall=recall), exact, kths - 1e-6 * abs(kths), strict=True)
+    rows = zip((hits[:k] for hits in results), exact, kths - 1e-6 * abs(kths), strict=True)
     return float(np.mean([sum(scores[int(hit.id)] >= kth for hit in hits) / k for hits, scores, kth in rows]))
 
 
@@ -41,11 +44,11 @@ def shortfalls(
 ) -> dict[tuple[int, float], float]:
     """For each k and recall: the recall found, less what was asked or, if lower, what the tokens allow."""
     exact = exact_scores(documents, queries)
-    allowed = {
-        k: found(index, queries, exact, k, 1.0) for k in {k for k, _ in settings if k < len(documents)}
-    }
+    ks = {k for k, _ in settings if k < len(documents)}
+    best = index.search_many(queries, max(ks), recall=1.0)
+    allowed = {k: found(best, exact, k) for k in ks}
     return {
-        (k, recall): found(index, queries, exact, k, recall) - min(recall, allowed[k])
+        (k, recall): found(index.search_many(queries, k, recall=recall), exact, k) - min(recall, allowed[k])
         for k, recall in settings
         if k in allowed
     }

@@ -6,22 +6,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, NullFormatter
 
+from ..plotting import COLOURS, GREY, INK, tidy
 from .report import best, defaults, fastest_peer
 from .systems import TARGET, K
-
-INK, GREY = "#1f2430", "#6b7280"
-# Okabe and Ito's colours, which colour-blind readers can tell apart.
-COLOURS = {
-    "latefold": "#d55e00",
-    "diy": "#0072b2",
-    "plain": "#7f7f7f",
-    "xtr-warp": "#009e73",
-    "fast-plaid": "#cc79a7",
-    "diy-flat": "#56b4e9",
-    "diy-hnsw": "#e69f00",
-}
 
 
 def frontier(points: list[dict], key: str) -> list[dict]:
@@ -60,12 +48,7 @@ def panel(axes: Axes, results: dict, key: str, title: str) -> None:
     axes.set(yscale="log", xlabel=f"Recall@{K} against exact MaxSim")
     axes.set_xlim(max(axes.get_xlim()[0], 0.55), 1.01)
     axes.set_title(title, loc="left", color=INK, size=11)
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
-    axes.yaxis.set_minor_formatter(NullFormatter())
-    axes.tick_params(which="both", length=0, colors=GREY)
-    axes.grid(color="#e8eaee")
-    axes.set_axisbelow(True)
-    axes.spines[:].set_visible(False)
+    tidy(axes)
 
 
 def plot(results: dict, path: Path) -> None:
