@@ -15,6 +15,7 @@ run beforehand, side by side:
 
 import argparse
 import json
+from itertools import product
 from pathlib import Path
 
 from .. import datasets
@@ -41,7 +42,13 @@ def parse() -> argparse.Namespace:
     add("--grown", type=int, metavar="SIZE", help="also measure an index grown to this size")
     add("--baseline", type=lambda path: Path(path).resolve(), help="the src folder of another version")
     add("--faiss", nargs="*", default=["RaBitQfs", "IVF256,RaBitQfs"], help="factory strings, or none")
-    add("--k-sim", type=int, default=3, help="of the encoding that FAISS indexes (default: 3)")
+    add(
+        "--k-sim",
+        nargs="+",
+        type=int,
+        default=[1, 2],
+        help="of the encodings that FAISS tries (default: 1 2)",
+    )
     add("--rounds", type=int, default=3, help="of timing, of which the best counts (default: 3)")
     add("--no-cold", action="store_true", help="do not measure with the page cache dropped")
     add("--force", action="store_true", help="with build, grow, baseline or faiss: make those again")
@@ -115,10 +122,10 @@ def measure(args: argparse.Namespace) -> None:
             for each in compared:
                 each.baseline(args.baseline)
         case "faiss" | "tune":
-            for each in compared:
-                folder = each.faiss(args.k_sim, args.faiss)
+            for each, k_sim in product(compared, args.k_sim):
+                folder = each.faiss(k_sim, args.faiss)
                 if args.step == "tune":
-                    print(*each.pipelines(args.k_sim, folder), sep="\n")
+                    print(*each.pipelines(k_sim, folder), sep="\n")
         case "database":
             jobs = ((b.folder / args.store, b.documents, b.queries, b.truth()) for b in sizes.values())
             rows = [in_own_process(database.row, args.store, *job) for job in jobs]

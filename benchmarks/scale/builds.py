@@ -71,18 +71,18 @@ class Builds:
             self._made(path, truth.write, self.documents, self.ours(), self.queries)
         return truth.Truth(path)
 
-    def faiss(self, bits: int, factories: Sequence[str]) -> Path:
+    def faiss(self, k_sim: int, factories: Sequence[str]) -> Path:
         from . import peer
 
-        path = self.folder / f"faiss-{bits}-{'+'.join(sorted(factories))}"
-        return self._made(path, peer.build, self.documents, bits, factories)
+        path = self.folder / f"faiss-{k_sim}-{'+'.join(sorted(factories))}"
+        return self._made(path, peer.build, self.documents, k_sim, factories)
 
-    def pipelines(self, bits: int, folder: Path) -> list[dict]:
+    def pipelines(self, k_sim: int, folder: Path) -> list[dict]:
         """The settings at which the FAISS indexes in `folder` reach the target."""
         from . import peer
 
         path = folder / f"tuned-{self.half}-{len(self.queries)}.json"
-        self._made(path, peer.tune, folder, bits, self.queries, self.truth())
+        self._made(path, peer.tune, folder, k_sim, self.queries, self.truth())
         return json.loads(path.read_text(encoding="utf-8"))
 
 

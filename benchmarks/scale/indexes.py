@@ -66,6 +66,7 @@ def build(documents: Shards, bits: int, step: int, folder: Path) -> None:
             adds.append(perf_counter() - began)
         info = index.info()
     cost |= {"cpu_seconds": process_time() - start - reading, "add_seconds": adds, "info": info}
+    cost["version"] = latefold.__version__
     (folder / "cost.json").write_text(json.dumps(cost), encoding="utf-8")
 
 

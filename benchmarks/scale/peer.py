@@ -29,13 +29,13 @@ DEEPEST = 30_000  # candidates, which by then cost more than any scan
 TIMED = 40  # queries
 
 
-def _muvera(tokens: np.ndarray, bits: int) -> Muvera:
-    return Muvera(tokens.shape[1], k_sim=bits, dim_proj=32)
+def _muvera(tokens: np.ndarray, k_sim: int) -> Muvera:
+    return Muvera(tokens.shape[1], k_sim=k_sim, dim_proj=32)
 
 
-def build(documents: Shards, bits: int, factories: Sequence[str], folder: Path) -> None:
+def build(documents: Shards, k_sim: int, factories: Sequence[str], folder: Path) -> None:
     """An index for each factory string, from one pass of folding."""
-    muvera, stream = _muvera(next(iter(documents)), bits), iter(documents)
+    muvera, stream = _muvera(next(iter(documents)), k_sim), iter(documents)
     indexes = {
         f: faiss.index_factory(muvera.embedding_size, f, faiss.METRIC_INNER_PRODUCT) for f in factories
     }
@@ -65,7 +65,7 @@ def _pipelines(file: Path, folded: np.ndarray, truth: Truth) -> Iterator[dict]:
     """For each number of probes that can reach TARGET, the fewest candidates that do."""
     index = _opened(file)
     depth = min(DEEPEST, index.ntotal)
-    for probes in [index.nlist // share for share in (16, 8, 4, 2)] if "IVF" in file.stem else [None]:
+    for probes in [index.nlist * eighths // 8 for eighths in (1, 2, 4, 6)] if "IVF" in file.stem else [None]:
         ranks = np.full((len(folded), K), depth)
         shortlists = _shortlister(file, probes, depth)(folded)[1]
         for row, shortlist, right in zip(ranks, shortlists, truth.right, strict=True):
@@ -76,9 +76,13 @@ def _pipelines(file: Path, folded: np.ndarray, truth: Truth) -> Iterator[dict]:
             yield {"factory": file.stem, "probes": probes, "candidates": needed, "recall": recall}
 
 
-def tune(folder: Path, bits: int, queries: Queries, truth: Truth, path: Path) -> None:
-    folded = _muvera(queries[0], bits).encoder.queries(queries)
-    found = [each for file in sorted(folder.glob("*.faiss")) for each in _pipelines(file, folded, truth)]
+def tune(folder: Path, k_sim: int, queries: Queries, truth: Truth, path: Path) -> None:
+    folded = _muvera(queries[0], k_sim).encoder.queries(queries)
+    found = [
+        each | {"k_sim": k_sim}
+        for file in sorted(folder.glob("*.faiss"))
+        for each in _pipelines(file, folded, truth)
+    ]
     path.write_text(json.dumps(found), encoding="utf-8")
 
 
@@ -89,9 +93,9 @@ def candidate_ms(documents: Shards, query: np.ndarray) -> float:
     return seconds(lambda: list(map(score, packed)), 0.3) / len(packed) * 1e3
 
 
-def search(folder: Path, bits: int, pipeline: dict, queries: Queries, a_candidate: float) -> float:
+def search(folder: Path, pipeline: dict, queries: Queries, a_candidate: float) -> float:
     """Milliseconds a query, for at most TIMED of them."""
-    folded = _muvera(queries[0], bits).encoder.queries(queries[:TIMED])
+    folded = _muvera(queries[0], pipeline["k_sim"]).encoder.queries(queries[:TIMED])
     file, depth = folder / f"{pipeline['factory']}.faiss", pipeline["candidates"]
     shortlist = _shortlister(file, pipeline["probes"], depth)
     start = perf_counter()

@@ -10,7 +10,7 @@ from .report import PROJECTED, growth, series
 
 LINES = {
     "faiss": ("Best FAISS pipeline", COLOURS["diy"]),
-    "baseline": ("latefold, scanning encodings", COLOURS["plain"]),
+    "baseline": ("latefold {version}", COLOURS["plain"]),
     "latefold": ("latefold", COLOURS["latefold"]),
 }
 
@@ -21,10 +21,13 @@ def plot(results: dict, path: Path) -> None:
 
     def label(size: int, ms: float, colour: str) -> None:
         text = f"{ms:.2g}" if ms < 10 else f"{ms:,.0f}"
-        axes.annotate(text, (size, ms), (0, 7), textcoords="offset points", ha="center", color=colour)
+        rise = -15 if colour == COLOURS["latefold"] else 7
+        axes.annotate(text, (size, ms), (0, rise), textcoords="offset points", ha="center", color=colour)
 
     for system, (title, colour) in LINES.items():
-        if times := {size: point["ms"] for size, point in sorted(series(results, system).items())}:
+        if points := series(results, system):
+            times = {size: points[size]["ms"] for size in sorted(points)}
+            title = title.format(**points[max(points)].get("build", {}))
             axes.plot(list(times), list(times.values()), "o-", color=colour, lw=2.2, label=title)
             for size, ms in times.items():
                 label(size, ms, colour)

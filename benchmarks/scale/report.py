@@ -34,7 +34,7 @@ def _name(point: dict) -> str:
     if point["system"] != "faiss":
         return point["system"] + (f", `recall={point['asked']}`" if point["asked"] else "")
     probes = f", {point['probes']} probes" if point["probes"] else ""
-    return f"FAISS {point['factory']}{probes}, {point['candidates']:,} candidates"
+    return f"FAISS {point['factory']}{probes}, `k_sim={point['k_sim']}`, {point['candidates']:,} candidates"
 
 
 def _searches(results: dict) -> Iterator[list[str]]:

@@ -39,22 +39,27 @@ def ours(system: str, process: Executor, builds: Builds, folder: Path, **options
     return Entrant(point, lambda: search()[0])
 
 
-def faiss(process: Executor, builds: Builds, bits: int, factories: Sequence[str]) -> list[Entrant]:
+def faiss(
+    process: Executor, builds: Builds, k_sims: Sequence[int], factories: Sequence[str]
+) -> list[Entrant]:
     """The pipeline that is fastest in a short trial, if any reaches the target."""
     from . import peer
 
-    folder = builds.faiss(bits, factories)
+    folders = {k_sim: builds.faiss(k_sim, factories) for k_sim in k_sims}
+    pipelines = [each for k_sim, folder in folders.items() for each in builds.pipelines(k_sim, folder)]
     a_candidate = process.submit(peer.candidate_ms, builds.documents, builds.queries[0]).result()
 
     def search(pipeline: dict, queries: indexes.Queries = builds.queries) -> float:
-        return process.submit(peer.search, folder, bits, pipeline, queries, a_candidate).result()
+        return process.submit(
+            peer.search, folders[pipeline["k_sim"]], pipeline, queries, a_candidate
+        ).result()
 
-    tried = [each | {"ms": search(each, builds.queries[:10])} for each in builds.pipelines(bits, folder)]
+    tried = [each | {"ms": search(each, builds.queries[:10])} for each in pipelines]
     if not tried:
         return []
     best = min(tried, key=lambda each: each["ms"])
-    point = {"system": "faiss", "passages": builds.count, "asked": None, "k_sim": bits, "tried": tried}
-    return [Entrant(point | best, lambda: search(best))]
+    point = {"system": "faiss", "passages": builds.count, "asked": None, "candidate_ms": a_candidate}
+    return [Entrant(point | best | {"tried": tried}, lambda: search(best))]
 
 
 def race(entrants: list[Entrant], rounds: int) -> list[dict]:
