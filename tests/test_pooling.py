@@ -65,13 +65,23 @@ def test_explanations_name_the_words_that_matched(tmp_path, factor, sizes):
 def test_each_vector_is_the_mean_of_its_tokens_at_their_length(count):
     tokens = np.random.default_rng(count).normal(size=(count, 8)).astype(np.float32)
     passage = pool_passage(Passage(tokens), 3)
-    groups = list(map(Groups.of(passage).members, range(len(passage.vectors))))
+    groups = list(Groups.of(passage).members(passage.vectors, range(len(passage.vectors))))
     assert len(groups) == max(count // 3, 1)
     assert sorted(token for group in groups for token in group) == list(range(count))
     for vector, group in zip(passage.vectors, groups, strict=True):
         total, length = tokens[group].sum(axis=0), np.linalg.norm(tokens[group], axis=1).mean()
         np.testing.assert_allclose(vector, total / np.linalg.norm(total) * length, atol=1e-4)
-        assert tokens[group[0]] @ vector >= (tokens[group] @ vector).max() - 1e-4
+
+
+def test_of_merged_words_the_closest_is_named_however_it_is_spelled():
+    class Synonyms(Stems):
+        def vector(self, word):
+            return super().vector({"doctor": "physician", "auto": "car", "big": "large"}.get(word, word))
+
+    with Retriever(model=Synonyms(), pool=3) as retriever:
+        retriever.add(["a"], ["large physician car"])
+        assert len(retriever.get("a").vectors) == 1
+        assert matched(retriever, "doctor auto big") == ["physician", "car", "large"]
 
 
 def test_stored_passages_are_not_encoded_or_pooled_again(tmp_path):
@@ -112,7 +122,7 @@ def test_the_server_pools_and_a_copied_document_explains_alike():
         assert spans({"id": "a", "text": PETS}) == ["dogs", "cat"]
         copy = client.get("/documents", params={"id": "a", "vectors": True}).json()
         assert copy["passages"][0]["tokens"] == 3 and spans(copy) == ["dogs", "cat"]
-        cut = base64.b64decode(copy["passages"][0]["attachment"])[:9]
+        cut = base64.b64decode(copy["passages"][0]["attachment"])[:-1]
         copy["passages"][0]["attachment"] = base64.b64encode(cut).decode()
         assert spans(copy) == [None, None]
 

@@ -17,7 +17,7 @@ class Alignment(NamedTuple):
     """A query token and its best match, as (start, end) in the query and in the hit's text.
 
     A span is None for a token that the model added, such as the query's padding. A pooled vector stands for
-    several tokens, and `text_span` is the one that is spelled as the query's, or else the most typical.
+    several tokens, and `text_span` is the one that is spelled as the query's, or else the closest to it.
     """
 
     query_span: models.Span | None
@@ -40,8 +40,8 @@ def alignments(
         spans = text_spans[hit.text] if hit.text else []
         _, tokens, scores, shares = zip(*matches, strict=True)
         if groups := Groups.of(passage):
-            members = {token: [_span(spans, each) for each in groups.members(token)] for token in set(tokens)}
-            chosen = map(functools.partial(_choose, hit.text or ""), words, map(members.__getitem__, tokens))
+            members = ([_span(spans, token) for token in each] for each in groups.members(vectors, tokens))
+            chosen = map(functools.partial(_choose, hit.text or ""), words, members)
             return list(map(Alignment, asked, chosen, scores, shares))
         found = {token: _span(spans, token) for token in set(tokens)}
         return list(map(Alignment, asked, map(found.get, tokens), scores, shares))
@@ -59,7 +59,7 @@ def _word(text: str, span: models.Span | None) -> str | None:
 
 
 def _choose(text: str, word: str | None, members: list[models.Span | None]) -> models.Span | None:
-    """Of a pooled vector's tokens, the query's own word if it is one of them, and else their leader."""
+    """Of a pooled vector's tokens, the query's own word if it is one of them, and else the first."""
     return max(members, key=lambda span: bool(word) and _word(text, span) == word, default=None)
 
 
