@@ -87,7 +87,7 @@ def traces(index: Index, query: np.ndarray) -> Iterator[Trace | None]:
     ranked.sort()
     by_repetitions = {}
     for k, recall in SETTINGS:
-        source, strata, request = view.request(Search(k, recall, None, None, None))
+        source, _, strata, request = view.plan(Search(k, recall, None, None, None))
         if request.exhaustive:
             yield None
             continue

@@ -22,7 +22,7 @@ DEPTH = 60
 def row(data: Collection, index: Index) -> list[str]:
     search, queries = Search(10, 0.95, None, None, DEPTH), token_sets(data.queries, "query")
     view = view_of(index.store.snapshot, search)
-    plan, count = view.request(search)[0].plan, len(queries)
+    plan, count = view.plan(search).scan.plan, len(queries)
     records = np.concatenate([segment.addresses for segment in view.segments])
     lengths = np.concatenate([segment.lengths for segment in view.segments]).astype(np.int64)
     drawn = np.random.default_rng(0).integers(len(records), size=(count, DEPTH))

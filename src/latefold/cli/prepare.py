@@ -27,6 +27,7 @@ def run(args: argparse.Namespace) -> int:
             models.load(name)
         warmup.add()
         warmup.search()
+        warmup.token_lists()
     if args.json:
         terminal.emit({"kernels": ISA.name, "model": name})
     else:

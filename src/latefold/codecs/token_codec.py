@@ -6,11 +6,13 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..core.caching import cached_property
 from ..core.errors import damaged
 from ..core.tokens import MAX_TOKENS, MAX_VALUE, TokenSets
 from ..kernels import records
 from ..kernels.jit import parallel_for
 from ..kernels.sets import moments
+from .kmeans import ByteTokens, Centroids
 
 TOKEN_BITS = (32, 16, 8, 4, 2, 1)
 MAX_CENTROIDS = 4096
@@ -40,12 +42,17 @@ class TokenCodec:
         levels[:, : 2 * len(half)] = np.rint(
             np.outer(np.arange(256) / records.STEPS_PER_UNIT, [*-half[::-1], *half])
         )
-        self.layout = records.RecordLayout(bits, dim, self.width, self.centroids, levels)
+        header, extra = (0, 0) if bits == 32 else (2 * dim, 5 if bits < 8 else 2)
+        sizes = header, extra + self.width * bits // 8
+        self.layout = records.RecordLayout(bits, dim, self.width, *sizes, self.centroids, levels)
+
+    @cached_property
+    def _centroids(self) -> Centroids:
+        return Centroids(self.centroids[:, : self.dim])
 
     def offsets(self, lengths: np.ndarray) -> np.ndarray:
         """Where records of these token counts start when laid end to end, and where the last ends."""
-        header, extra = (0, 0) if self.bits == 32 else (2 * self.dim, 5 if self.bits < 8 else 2)
-        sizes = header + lengths.astype(np.int64) * (extra + self.width * self.bits // 8)
+        sizes = self.layout.header_bytes + lengths.astype(np.int64) * self.layout.token_bytes
         return np.concatenate([[0], np.cumsum((sizes + 3) & -4)])
 
     def grown(self, sets: TokenSets, centers: np.ndarray) -> "TokenCodec":
@@ -56,10 +63,10 @@ class TokenCodec:
         sample = np.concatenate([self._residuals(sets, item, centers)[1] for item in range(len(sets))])
         rng = np.random.default_rng(0)
         sample = sample[rng.permutation(len(sample))[: _TOKENS_A_CENTROID * wanted]]
-        kept = len(self.centroids)
+        kept, tokens = len(self.centroids), _as_bytes(sample)
         centroids = np.concatenate([self.centroids[:, : self.dim], sample[: wanted - kept]])
         for _ in range(3):
-            nearest = _nearest(sample, centroids)
+            nearest = Centroids(centroids).nearest(tokens)
             sums = np.stack([np.bincount(nearest, column, wanted) for column in sample.T], axis=1)
             centroids[kept:] = (sums / np.maximum(np.bincount(nearest, minlength=wanted), 1)[:, None])[kept:]
         return TokenCodec(
@@ -88,12 +95,12 @@ class TokenCodec:
             return [tokens.reshape(-1).view(np.uint8) for tokens in sets.arrays]
         offsets = self.offsets(sets.lengths).tolist()
         out = np.zeros(offsets[-1], np.uint8)
-        address, centroids = out.ctypes.data, self.centroids[:, : self.dim].astype(np.float32)
+        address = out.ctypes.data
 
         def work(some: slice) -> None:
             for item in range(some.start, some.stop):
                 center, scaled, scales = self._residuals(sets, item, centers)
-                nearest = _nearest(scaled, centroids) if self.bits < 8 else _NONE
+                nearest = self._centroids.nearest(_as_bytes(scaled)) if self.bits < 8 else _NONE
                 records.write(self.layout, address + offsets[item], center, scaled, scales, nearest)
 
         parallel_for(work, len(sets), threads, grain=64)
@@ -149,10 +156,8 @@ class TokenCodec:
         return self.bits >= 8 or joined(starts // 2 + self.dim + counts, counts).max() < len(self.centroids)
 
 
-_NONE = np.empty(0, np.int64)
+_NONE = np.empty(0, np.int32)
 
 
-def _nearest(points: np.ndarray, centroids: np.ndarray) -> np.ndarray:
-    halves = np.einsum("ij,ij->i", centroids, centroids) / 2
-    chunks = np.split(points, range(256, len(points), 256))
-    return np.concatenate([(chunk @ centroids.T - halves).argmax(axis=1) for chunk in chunks])
+def _as_bytes(points: np.ndarray) -> ByteTokens:
+    return ByteTokens.of(TokenSets.trusted([points], points.shape[1]))

@@ -35,17 +35,29 @@ def ones(bits: Value) -> Value:
     return bits.call("llvm.ctpop.i64", I64)
 
 
-@emitted(types.float32)
-def square(source: Value, count: Value) -> Value:
+@emitted(types.int64)
+def scatter(number: Value) -> Value:
+    """A hash of 32 bits, by Fibonacci's multiplier."""
+    return number * -0x61C8864680B583EB >> 32
+
+
+def _dot(left: Value, right: Value, count: Value) -> Value:
     whole = count & -8
-    sums = Variable(source.constant(0, F32, 8))
+    sums = Variable(left.constant(0, F32, 8))
     with loop(whole * 4, 32) as at:
-        sums.value = sums.value.multiply_add((source + at).load(F32, 8), (source + at).load(F32, 8))
+        sums.value = sums.value.multiply_add((left + at).load(F32, 8), (right + at).load(F32, 8))
     total = Variable(sums.value.reduce(Value.__add__))
     with loop(count - whole) as rest:
-        value = (source + (whole + rest) * 4).load(F32)
-        total.value += value * value
+        total.value += (left + (whole + rest) * 4).load(F32) * (right + (whole + rest) * 4).load(F32)
     return total.value
+
+
+dot = emitted(types.float32)(_dot)
+
+
+@emitted(types.float32)
+def square(source: Value, count: Value) -> Value:
+    return _dot(source, source, count)
 
 
 @emitted()

@@ -62,13 +62,16 @@ class _Cache(FunctionCache):
 def attach(kernel: Any) -> None:
     """Give a kernel its cache. With no writable folder, each process compiles for itself."""
     plain = kernel.compile
-    with suppress(RuntimeError):
+    try:
         kernel._cache = _Cache(kernel.py_func)
+        held = kernel._cache.held
+    except RuntimeError:
+        held = None
 
     def compile(signature: Any) -> Any:
-        if not isinstance(kernel._cache, _Cache):
+        if held is None:
             start_compiling()
-        with getattr(kernel._cache, "held", ExitStack()):
+        with held or ExitStack():
             return plain(signature)
 
     kernel.compile = compile
@@ -76,32 +79,35 @@ def attach(kernel: Any) -> None:
 
 @cache
 def start_compiling() -> None:
-    """On the first run of this code on this CPU, say so, and set spare cores to compiling the kernels.
+    """On the first run of this code on this CPU, say so, and set spare cores to compiling the kernels."""
+    if compile_ahead("search", "add"):
+        logging.getLogger("latefold").warning(
+            "latefold: compiling kernels for this CPU, once; this takes a moment"
+        )
+
+
+@cache
+def compile_ahead(*stages: str) -> bool:
+    """Start a worker for each of these functions of `warmup`. False if that was done before for this CPU.
 
     It returns at once. The workers outlive a short program, so the next one finds its kernels ready.
     """
     config = vars(numba.config)
-    target = (
-        sys.version,
-        numba.__version__,
-        config["CPU_NAME"] or llvm.get_host_cpu_name(),
-        config["CPU_FEATURES"],
-    )
+    cpu = config["CPU_NAME"] or llvm.get_host_cpu_name(), config["CPU_FEATURES"]
+    target = zlib.crc32(repr((sys.version, numba.__version__, cpu, stages)).encode())
     try:
         folder = FunctionCache(sources.__wrapped__).cache_path
-        Path(folder, f"started-{sources()}-{zlib.crc32(repr(target).encode()):08x}").touch(exist_ok=False)
+        Path(folder, f"started-{sources()}-{target:08x}").touch(exist_ok=False)
     except FileExistsError:
-        return
+        return False
     except (OSError, RuntimeError):
-        folder = None
-    logging.getLogger("latefold").warning(
-        "latefold: compiling kernels for this CPU, once; this takes a moment"
-    )
+        return True
     # In a frozen program, `sys.executable` is the program itself.
-    if folder and default_threads() > 1 and sys.executable and not getattr(sys, "frozen", False):
-        for stage in ("search", "add"):
+    if default_threads() > 1 and sys.executable and not getattr(sys, "frozen", False):
+        for stage in stages:
             with suppress(OSError):  # then this process compiles each kernel when it needs it
                 _WORKERS.append(_start_worker(stage))
+    return True
 
 
 _WORKERS: list[subprocess.Popen[bytes]] = []

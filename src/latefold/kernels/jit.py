@@ -47,6 +47,18 @@ def keep(_typing: Any, array: Any) -> Any:
     return types.void(array), lambda context, *_: context.get_dummy_value()
 
 
+@_intrinsic
+def borrow(_typing: Any, array: Any) -> Any:
+    """The array without its count of references, each change of which is atomic, and slow in a hot loop."""
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        view = context.make_array(array)(context, builder, arguments[0])
+        view.meminfo = view.meminfo.type(None)
+        return view._getvalue()
+
+    return array(array), generate
+
+
 def parallel_for(work: Callable[[slice], object], count: int, threads: int | None, grain: int = 1) -> None:
     """Call `work` on slices that cover range(count), each of at least `grain` items."""
     threads = threads or default_threads()

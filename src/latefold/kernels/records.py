@@ -31,6 +31,8 @@ class RecordLayout(NamedTuple):
     bits: int
     dim: int
     width: int  # dim, padded for the kernels
+    header_bytes: int  # of a record
+    token_bytes: int
     centroids: np.ndarray  # (n, width) int8; row 0 is zero
     levels: np.ndarray  # (256, 16) int8, ascending in each row's first 2**bits
 

@@ -24,7 +24,7 @@ _AHEAD = 1024  # bytes between the code being read and the one being fetched, in
 
 
 @emitted()
-def _signs(encoding: Value, mean: Value, columns: Value, out: Value) -> None:
+def signs(encoding: Value, mean: Value, columns: Value, out: Value) -> None:
     """Subtract `mean` in place, and store each 8 signs as a byte."""
     with loop(columns) as column:
         centred = (encoding + column * 32).load(F32, 8) - (mean + column * 32).load(F32, 8)
@@ -41,7 +41,7 @@ def binarize(encodings: np.ndarray, mean: np.ndarray, codes: np.ndarray, factors
     """
     for item in range(len(encodings)):
         row = encodings[item]
-        _signs(row, mean, codes.shape[1], codes[item])
+        signs(row, mean, codes.shape[1], codes[item])
         absolute = np.float32(1e-30)
         for i in range(len(row)):
             absolute += abs(row[i])

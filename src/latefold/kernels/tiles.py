@@ -20,9 +20,10 @@ from .jit import inner, jit, pointer
 from .vector import F32, I8, I16, I32, Value, Variable, emitted, loop
 
 PANEL = ISA.panel
-_LANES = ISA.width // 4
+LANES = ISA.width // 4
 _REGISTERS = range(0, 4 * PANEL, ISA.width)  # where each register of a panel's word starts
 _OFFSET, _SUMS_IN_16_BITS = ISA.offset, ISA.sums_in_16_bits
+INDEX_BITS = 14  # of a distance's 32, which give way to a column's number
 AHEAD = 3072  # bytes between the row being multiplied and the one being fetched
 
 
@@ -49,14 +50,14 @@ def _tiles(
                     (target + line).prefetch()
             columns = [
                 [
-                    (panel + (at + 4 * word) * PANEL + register).load(I32, _LANES).view(element)
+                    (panel + (at + 4 * word) * PANEL + register).load(I32, LANES).view(element)
                     for word in range(words)
                 ]
                 for register in _REGISTERS
             ]
             for number, row_sums in zip(numbers, sums, strict=True):
                 row = rows + number * stride + at
-                token = [(row + 4 * word).load(I32).splat(_LANES).view(element) for word in range(words)]
+                token = [(row + 4 * word).load(I32).splat(LANES).view(element) for word in range(words)]
                 for total, column in zip(row_sums, columns, strict=True):
                     if floats:
                         total.value = total.value.multiply_add(token[0], column[0])
@@ -66,7 +67,7 @@ def _tiles(
 
 
 def _filled(anchor: Value, number: float) -> list[Value]:
-    return [anchor.constant(number, F32, _LANES) for _ in _REGISTERS]
+    return [anchor.constant(number, F32, LANES) for _ in _REGISTERS]
 
 
 def _total(vectors: list[Value]) -> Value:
@@ -84,7 +85,7 @@ def _store_products(rows: Value, count: Value, dim: Value, panel: Value, out: Va
 def _footer(panel: Value, width: Value) -> tuple[list[Value], list[Value]]:
     """A byte panel's starting sums and steps."""
     places = [panel + width * PANEL + register for register in _REGISTERS]
-    return [at.load(I32, _LANES) for at in places], [(at + 4 * PANEL).load(F32, _LANES) for at in places]
+    return [at.load(I32, LANES) for at in places], [(at + 4 * PANEL).load(F32, LANES) for at in places]
 
 
 @emitted()
@@ -98,6 +99,32 @@ def _store_byte_products(
                 (out + number * pitch + register).store(
                     total.to_float() * step * (scales + number * 4).load(F32)
                 )
+
+
+@emitted()
+def keep_nearest(
+    rows: Value,
+    scales: Value,
+    squares: Value,
+    count: Value,
+    width: Value,
+    panel: Value,
+    column_squares: Value,
+    first: Value,
+    keys: Value,
+) -> None:
+    """Lower each row's LANES keys to its squared distances from a panel's columns, numbered from `first`."""
+    starts, steps = _footer(panel, width)
+    lanes = first.constant(list(range(LANES)), I32, LANES) + first.narrow(I32)
+    with _tiles(rows, count, width, panel, starts, None) as tile:
+        for number, sums in tile:
+            scale, square = (scales + number * 4).load(F32) * -2, (squares + number * 4).load(F32)
+            least = (keys + number * ISA.width).load(I32, LANES)
+            for register, total, step in zip(_REGISTERS, sums, steps, strict=True):
+                both = (column_squares + register).load(F32, LANES) + square
+                distance = both.multiply_add(total.to_float(), step * scale).view(I32)
+                least = least.min(distance & -(1 << INDEX_BITS) | lanes + register // 4)
+            (keys + number * ISA.width).store(least)
 
 
 @emitted(types.float32)

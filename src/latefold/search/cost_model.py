@@ -2,12 +2,18 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from ..training.trained_state import Shape
 from .depth import FEWEST
 
 GROWTH = 0.3  # the depth that a recall needs grows as this power of the number of tokens
 _SCAN_SPEED = {"rabitq": 2400, "pq": 350, "float": 90}  # numbers scanned in the time that a token is scored
 _PASSAGE = 24  # tokens' worth of time to find a passage and wait for its first bytes
+_PROBE = 3300  # tokens' worth of time, at width 128, for each query token to read one more list
+_THINNING = 0.7  # probes grow as this power of how much a filter thins the lists
+_USUAL_REPETITIONS = 6  # that a scan of some tens of thousands of passages reads
+_PROBES = 18.5  # that a million tokens need, for a recall of 0.95
 
 
 @dataclass(frozen=True)
@@ -33,14 +39,14 @@ class CostModel:
         folding = 1.5 * repetitions * (buckets // 2 + block)
         return folding + scanning + candidates * (self.tokens / self.allowed + _PASSAGE)
 
-    def choose(self, k: int, recall: float, *, may_skip: bool) -> tuple[int, bool]:
-        """The cheapest number of repetitions to scan, and whether that beats scoring every allowed row.
+    def choose(self, k: int, recall: float, *, may_skip: bool) -> tuple[int, float]:
+        """The cheapest number of repetitions to scan, and the cost of a search with it.
 
         The expected depth was measured with latefold's own encoder, so only that one may skip repetitions.
         """
         repetitions, _, block = self.shape
-        if recall == 1:
-            return repetitions, False
+        if recall == 1 or not self.rows:
+            return repetitions, np.inf if recall == 1 else 0
         depth = (3 * max(k, FEWEST) + 30) * (self.tokens / 540_000) ** GROWTH * (0.05 / (1 - recall)) ** 0.55
         depth = max(depth, 2 * k + 14)
 
@@ -48,4 +54,40 @@ class CostModel:
             return self.work(depth * (1 + (64 / (scanned * block)) ** 2.2), scanned)
 
         cheapest = min(range(repetitions, 0 if may_skip else repetitions - 1, -1), key=cost)
-        return cheapest, cost(cheapest) < self.tokens
+        return cheapest, cost(cheapest)
+
+
+@dataclass(frozen=True)
+class ListCosts:
+    """The same for token lists. Probes that prove too few are raised, so these are only first guesses."""
+
+    dim: int
+    rows: int
+    allowed: int
+    tokens: int  # of the allowed rows
+
+    @property
+    def _a_probe(self) -> float:
+        return _PROBE * (1 + 128 / max(self.dim, 32)) / 2
+
+    def _probes(self, k: int, recall: float) -> float:
+        """With no filter."""
+        size = (self.tokens * self.rows / self.allowed / 1e6) ** 0.12
+        return _PROBES * size * (max(k, FEWEST) / 10) ** 0.3 * (0.05 / max(1 - recall, 1e-9)) ** 1.1
+
+    def work(self, k: int, recall: float) -> float:
+        return self._a_probe * self._probes(k, recall) * (self.rows / self.allowed) ** _THINNING
+
+    def probes(
+        self, k: int, recall: float, lists: np.ndarray, rows: np.ndarray, allowed: np.ndarray
+    ) -> np.ndarray:
+        """For strata of these sizes: the probes to begin with, and those that cost as much as scoring all."""
+        first = self._probes(k, recall) * (rows / allowed) ** _THINNING * (rows / self.rows) ** 0.6
+        limit = allowed * (self.tokens / self.allowed + _PASSAGE) / self._a_probe
+        return np.array([np.maximum(first, 0.5), np.minimum(limit, 2 * lists)])
+
+
+def lists_win(shape: Shape, dim: int, rows: int) -> bool:
+    """Whether scanning so many encodings costs more than probing token lists. The reranks cost alike."""
+    scanning = CostModel(shape, "rabitq", dim, rows, 1, 1).work(0, _USUAL_REPETITIONS)
+    return scanning > ListCosts(dim, 1, 1, 1_000_000).work(10, 0.95)

@@ -5,7 +5,7 @@ their estimates err alike, and each stratum has a shortlist of its own. A search
 
 1. scores each shortlist to `first_depths`;
 2. asks `goal` for the score that puts a passage in the top k, and for how many such it may miss;
-3. asks `expected_misses` how many each shortlist still holds further down;
+3. asks `expected_misses`, or for token lists `tail_misses`, how many each one still holds further down;
 4. and scores on to `next_depths`, until the misses add up to no more than it may.
 """
 
@@ -25,6 +25,7 @@ _MOST_JUDGED = 512  # documents among which to look for those
 _SAMPLE = 12  # distinct passages that a regression needs before it is believed
 _ALIKE = 10  # of 64 bits: the most by which the sketches of two near-copies differ
 _COMPARED = 64  # a passage is compared with this many of the latest distinct ones
+_TAIL = 20  # scores to which a tail is fitted
 
 
 class Policy(NamedTuple):
@@ -153,6 +154,32 @@ def expected_misses(
         misses = misses if expected < misses else expected
     misses += policy.late * late
     return misses if misses < size else float(size)  # also for NaN, from scores that are damaged
+
+
+@inner
+def tail_misses(scores: np.ndarray, firsts: np.ndarray, size: int, threshold: float) -> float:
+    """`expected_misses` for token lists, up to a constant factor.
+
+    Their estimates err most where they are lowest, so a regression on the top says little of the rest. This
+    fits an exponential tail to the best scores in the latter half, and counts how many of those are expected
+    to beat the threshold. If estimates are worthless, that stays near k / 2, and the search goes on.
+    """
+    depth, start = len(scores), max(0, min(len(scores) // 2, len(scores) - _TAIL))
+    if depth >= size:
+        return 0.0
+    later, count, late = empty(depth - start, np.float32), 0, 0
+    for i in range(start, depth):
+        later[count] = scores[i]
+        count, late = count + firsts[i], late + (firsts[i] and scores[i] >= threshold)
+    if count < _SAMPLE or threshold == -np.inf:
+        return float(size)
+    top = best(later[:count], max(_TAIL, late + _TAIL // 2) + 1)
+    base, excess, tail = np.float64(later[top[-1]]), 1e-200, len(top) - 1
+    for at in top:
+        excess += later[at] - base
+    misses = max(tail * np.exp(min((base - threshold) * tail / excess, 0.0)), late / 2)
+    misses *= min(depth - start, size - depth) / count  # copies count too
+    return misses if misses < size else float(size)
 
 
 @inner

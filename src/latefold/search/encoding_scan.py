@@ -14,7 +14,7 @@ from ..kernels.jit import inner, pointer
 from ..kernels.ranking import EXCLUDED
 from ..training.trained_state import TrainedState
 from .depth import crowding
-from .segment_table import CODES, COUNT, FACTORS, MASK, PARTITION, POSITION
+from .segment_table import CODES, COUNT, FACTORS, LISTED, MASK, PARTITION, POSITION
 from .shortlist import estimator
 
 
@@ -56,7 +56,7 @@ def _estimate(
     encoding = empty(-(-size // 8) * 8, np.float32)
     addresses, lengths = empty(1, np.int64), empty(1, np.int64)
     addresses[0], lengths[0], first = address, length, 0
-    while first < len(table):
+    while first < len(table) and table[first, PARTITION] != LISTED:
         partition, stop = table[first, PARTITION], first + 1
         while stop < len(table) and table[stop, PARTITION] == partition:
             stop += 1

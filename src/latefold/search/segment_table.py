@@ -1,7 +1,9 @@
 """The segment table: where a search finds the arrays of each segment.
 
-It has an entry for each segment and each partition with rows in it, ordered by partition. A *position*
-counts the entries' rows end to end. A *row* counts each segment only once, so it identifies a passage.
+It has an entry for each segment and each partition with rows in it, ordered by partition, and then
+one for each segment with token lists. A *position* counts the entries' rows end to end, and skips those of
+any segment that the lists cover and the table lacks.
+A *row* counts each segment only once, so it identifies a passage.
 """
 
 import numpy as np
@@ -12,6 +14,7 @@ from ..kernels.jit import inner, pointer
 
 # Its columns. From CODES on they are addresses; a MASK of 0 allows every row.
 POSITION, ROW, COUNT, PARTITION, CODES, FACTORS, RECORDS, LENGTHS, PASSAGES, SKETCHES, MASK = range(11)
+LISTED = -1  # in place of a partition
 
 
 @inner

@@ -10,12 +10,14 @@ from ..core.batches import BATCH_BYTES
 from ..core.tokens import TokenSets
 from .trained_state import MAX_PARTITIONS, TrainedState
 
+SAMPLED_ROWS = 2048
+
 
 def review_is_due(changes: int, rows: int) -> bool:
     return bool(rows) and changes >= max(32, rows // 8)
 
 
-def sample_rows(rows: int, tokens: float, dim: int, most: int = 2048) -> np.ndarray:
+def sample_rows(rows: int, tokens: float, dim: int, most: int = SAMPLED_ROWS) -> np.ndarray:
     """Random row numbers, in order: as many as fit in memory if rows have `tokens` tokens on average."""
     size = int(np.clip(2 * BATCH_BYTES / (4 * dim * tokens), 32, most))
     return np.sort(np.random.default_rng(0).choice(rows, min(rows, size), replace=False))

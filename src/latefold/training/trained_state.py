@@ -145,15 +145,12 @@ class TrainedState:
         """A copy with more token centroids, if these tokens are enough to train them; otherwise `self`."""
         if not self.tokens.can_grow(int(sets.lengths.sum())):
             return self
-        return replace(self, tokens=self.tokens.grown(sets, self._anchors(sets)))
+        return replace(self, tokens=self.tokens.grown(sets, self._anchors(Moments(sets))))
 
-    def profile(self, sets: TokenSets, partition: int | None = None) -> strata.Profile:
+    def profile(self, sets: TokenSets, moments: Moments, partition: int | None = None) -> strata.Profile:
         """The passages' strata and sketches, each in its nearest partition, or all in `partition`."""
-        moments = Moments(sets)
         partitions = moments.nearest(self.centers) if partition is None else np.full(len(sets), partition)
-        typicals = np.array(
-            [_GUESS if partition.typical is None else partition.typical for partition in self.partitions]
-        )
+        typicals = np.array([_GUESS if each.typical is None else each.typical for each in self.partitions])
         return strata.profile(sets, moments, partitions, self.centers, typicals)
 
     def encode(
@@ -170,14 +167,13 @@ class TrainedState:
             codes[:, rows], factors[rows] = self.partitions[partition].encode(sets.take(rows), threads)
         return codes, factors
 
-    def records(self, sets: TokenSets, threads: int | None) -> list[np.ndarray]:
-        return self.tokens.encode(sets, self._anchors(sets), threads)
+    def records(self, sets: TokenSets, moments: Moments, threads: int | None) -> list[np.ndarray]:
+        return self.tokens.encode(sets, self._anchors(moments), threads)
 
-    def _anchors(self, sets: TokenSets) -> np.ndarray:
+    def _anchors(self, moments: Moments) -> np.ndarray:
         """The point that each passage is quantised around: its own mean, which cannot go stale, or, where
         centroids need a common origin and it serves about as well, its partition's centre.
         """
-        moments = Moments(sets)
         if self.tokens.bits >= 8:
             return moments.means
         assignments = moments.nearest(self.centers)

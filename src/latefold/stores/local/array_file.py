@@ -1,4 +1,4 @@
-"""The format of segments and trained states: named arrays, written once and read through a memory map.
+"""The format of an index's files: named arrays, written once and read through a memory map.
 
     arrays, each starting on a multiple of 64 | 64 or more zeros | JSON directory | trailer
 
@@ -10,14 +10,20 @@ import math
 import struct
 import zlib
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import numpy as np
+
+from ...core.caching import cached_property
+from ...core.errors import damage_in
+from .mapping import read_ahead
 
 _MAGIC = b"latefold"
 _TRAILER = struct.Struct("<QII8s")
 _PADDING = 64  # kernels read a little past an array's end
 _BLOCK = 1 << 21  # written in whole blocks of this size, a file is cached, and so mapped, in huge pages
+_VERIFIED = 1 << 23  # bytes at a time, while the next are being read
 _TYPES = ("|u1", "|i1", "<i4", "<i8", "<f4", "<f8")
 
 
@@ -78,5 +84,26 @@ def check_offsets(name: str, offsets: np.ndarray, end: int) -> None:
 
 def verify(data: memoryview) -> None:
     read(data)
-    if zlib.crc32(data[: -_TRAILER.size]) != _TRAILER.unpack(data[-_TRAILER.size :])[2]:
+    contents, checksum = np.frombuffer(data[: -_TRAILER.size], np.uint8), 0
+    for start in range(0, len(contents), _VERIFIED):
+        read_ahead(contents[start + _VERIFIED * (start > 0) : start + 2 * _VERIFIED])
+        checksum = zlib.crc32(contents[start : start + _VERIFIED].data, checksum)
+    if checksum != _TRAILER.unpack(data[-_TRAILER.size :])[2]:
         raise ValueError("its contents do not match their checksum")
+
+
+@dataclass(frozen=True, eq=False)
+class StoredFile:
+    """A mapped file, of which nothing is read until it is needed."""
+
+    name: str
+    data: memoryview
+
+    @cached_property
+    def arrays(self) -> dict[str, np.ndarray]:
+        with damage_in(self.name):
+            return read(self.data)
+
+    def verify(self) -> None:
+        with damage_in(self.name):
+            verify(self.data)

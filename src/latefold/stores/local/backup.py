@@ -8,8 +8,10 @@ from pathlib import Path
 
 from ...core.errors import damaged
 from ..disk import sync
+from . import list_policy
 from .snapshot import Snapshot
 from .storage import Folder
+from .token_lists import TokenLists
 from .transaction import Transaction
 
 
@@ -22,6 +24,8 @@ def check(path: Path) -> None:
         for live in snapshot.segments if snapshot else ():
             live.check()
             seen.update(map(live.segment.id, live.select(None)))
+        for lists in snapshot.lists if snapshot else ():
+            lists.check()
         if snapshot and len(seen) != sum(live.documents for live in snapshot.segments):
             raise damaged(path, "two of its documents have one id")
 
@@ -37,12 +41,32 @@ def backup(snapshot: Snapshot, target: Path) -> None:
     try:
         with closing(Folder(partial, create=True)) as folder, folder.writing():
             folder.commit(empty := Snapshot(replace(snapshot.settings, trained_file=None)), {}, {})
-            with Transaction(folder, empty, None) as transaction:
+            with Transaction(folder, empty, None, prefers_lists=True) as transaction:
                 transaction.settings, transaction.trained = snapshot.settings, snapshot.trained
-                for live in snapshot.segments:
-                    transaction.copy(live)
+                _copy(snapshot, transaction)
                 transaction.commit()
         partial.rename(target)
         sync(target.parent)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
+
+
+def _copy(snapshot: Snapshot, transaction: Transaction) -> None:
+    """Copy all but the deleted rows and replaced metadata. Token lists that hold such rows are built anew."""
+    names = {}
+    for live in snapshot.segments:
+        live.check()
+        if live.survivors is None and not live.overlay:
+            file = transaction.store_copy(live.segment.data)
+            transaction.keep(file, live.partition)
+            names[live.segment.name] = file.name
+        else:
+            transaction.rewrite(live)
+            transaction.flush()
+    for lists in snapshot.lists:
+        if names.keys() >= set(lists.segments):
+            lists.check()
+            directory, *shards = (transaction.store_copy(file.data) for file in lists.files)
+            segments = tuple(map(names.__getitem__, lists.segments))
+            transaction.lists.append(TokenLists(directory, tuple(shards), segments, lists.dim))
+    list_policy.finish_bulk_load(transaction)

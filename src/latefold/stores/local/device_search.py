@@ -1,6 +1,7 @@
 """Search one snapshot on a torch device, where each segment stays for as long as it is in the index."""
 
 import threading
+from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -30,23 +31,43 @@ class DeviceSearch:
         self._lock = threading.Lock()  # one upload for each segment, and one workspace in use
         self._segments: WeakKeyDictionary[Segment, DeviceSegment] = WeakKeyDictionary()
         self._partitions: WeakKeyDictionary[Partition, tuple[Folding, Scanner]] = WeakKeyDictionary()
+        self._snapshots: WeakKeyDictionary[Snapshot, Snapshot] = WeakKeyDictionary()
+        self._twins: WeakKeyDictionary[Segment, tuple[tuple[Partition, ...], Segment]] = WeakKeyDictionary()
         self._views: WeakKeyDictionary[View, tuple[DeviceCascade, dict[int, list[DeviceStratum]]]] = (
             WeakKeyDictionary()
         )
 
     def __call__(
-        self, snapshot: Snapshot, queries: DeviceSets, search: Search, _: int | None
+        self, snapshot: Snapshot, queries: DeviceSets, search: Search, threads: int | None
     ) -> list[list[Hit]]:
-        if (view := view_of(snapshot, search)) is None:
+        if (view := view_of(self._encoded(snapshot, threads), search)) is None:
             return [[] for _ in range(len(queries))]
         with self._lock, self._device.working():
-            cascade, (_source, strata, request) = self._cascade(view), view.request(search)
+            cascade, (_scan, _probe, strata, request) = self._cascade(view), view.plan(search)
             listed = self._strata(view, strata)
             results: list[list[Hit]] = []
             for _some, chunk in queries.chunks(cascade.a_token, cascade.a_query):
                 rows, scores = cascade.search(chunk, listed, request)
                 results += map(view.hits, rows.tolist(), scores.tolist())
             return results
+
+    def _encoded(self, snapshot: Snapshot, threads: int | None) -> Snapshot:
+        """A device scans encodings, so segments with token lists are folded again, once, in memory."""
+        if not (snapshot.lists and (trained := snapshot.trained)):
+            return snapshot
+        with self._lock:
+            if snapshot not in self._snapshots:
+                segments = []
+                for live in snapshot.segments:
+                    if not live.segment.is_encoded:
+                        partitions, twin = self._twins.get(live.segment, (None, live.segment))
+                        if partitions is not trained.partitions:
+                            twin = live.segment.encoded(trained, threads)
+                            self._twins[live.segment] = trained.partitions, twin
+                        live = replace(live, segment=twin)
+                    segments.append(live)
+                self._snapshots[snapshot] = Snapshot(snapshot.settings, trained, tuple(segments))
+            return self._snapshots[snapshot]
 
     def _cascade(self, view: View) -> DeviceCascade:
         if view not in self._views:

@@ -1,50 +1,62 @@
-"""Merging, compacting and retraining, each put off until enough has changed to pay for it."""
+"""Merging, compacting and retraining, each put off until enough has changed to pay for it.
+
+They concern the segments with encodings. `list_policy.py` looks after the others.
+"""
 
 from collections import defaultdict
 
 import numpy as np
 
-from ...core.tokens import TokenSets
-from ...training.drift import retraining_is_due, review_is_due, sample_rows
-from .snapshot import LiveSegment, Snapshot
+from ...training.drift import SAMPLED_ROWS, retraining_is_due, review_is_due
+from . import list_policy
+from .snapshot import LiveSegment, Snapshot, idle, row_count, sample
 from .transaction import SEGMENT_BYTES, Transaction
 
 _MERGE_FACTOR = 4  # segments of about one size that are merged into one
-_SMALL_OVERLAY = 1 << 20  # up to this cost, one is kept however small its segment is
 
 
 def is_due(snapshot: Snapshot) -> bool:
-    return review_is_due(snapshot.settings.changes, snapshot.rows) or bool(
-        _mergeable(list(snapshot.segments))
-    )
+    rows = row_count(_encoded(snapshot))
+    return review_is_due(snapshot.settings.changes, rows) or bool(_mergeable(snapshot))
 
 
-def compact(transaction: Transaction, *, everything: bool = False) -> None:
-    """Do what is due or, with `everything`, retrain and leave no deleted row or small segment."""
-    rows = sum(live.rows for live in transaction.segments)
-    due = everything or review_is_due(transaction.settings.changes, rows)
-    if rows and due and _review(transaction, rows, retrain=everything):
+def compact(transaction: Transaction) -> None:
+    """Do what is due."""
+    encoded = _encoded(transaction)
+    if review_is_due(transaction.settings.changes, row_count(encoded)) and _review(transaction, encoded):
         return
-    chosen = _mergeable(transaction.segments)
+    chosen = _mergeable(transaction)
     transaction.segments = [live for live in transaction.segments if live not in chosen]
     for live in chosen:
         transaction.rewrite(live)
 
 
+def optimize(transaction: Transaction) -> None:
+    """Retrain, and leave no deleted row or small segment."""
+    segments, rows, transaction.build = transaction.segments, row_count(transaction.segments), None
+    if transaction.trained and transaction.prefers_lists and transaction.lists_win(rows):
+        drawn, _ = sample(transaction.trained, segments, SAMPLED_ROWS)
+        transaction.retrain(drawn, rows, sum(live.tokens for live in segments) / rows)
+        list_policy.list_everything(transaction)
+    elif rows:
+        _review(transaction, segments, retrain=True)
+
+
+def _encoded(state: Snapshot | Transaction) -> list[LiveSegment]:
+    return [live for live in state.segments if live.segment.is_encoded]
+
+
 def _is_stale(live: LiveSegment) -> bool:
-    """Whether it is a third deleted, of format 1, or cheaper to rewrite than to keep with its updates."""
-    return (
-        3 * live.rows <= 2 * len(live.segment)
-        or live.segment.is_outdated
-        or live.overlay.cost > max(_SMALL_OVERLAY, len(live.segment.data))
-    )
+    """Whether it is a third deleted, of format 1, or much updated."""
+    return 3 * live.rows <= 2 * len(live.segment) or live.segment.is_outdated or live.is_much_updated
 
 
-def _mergeable(segments: list[LiveSegment]) -> list[LiveSegment]:
+def _mergeable(state: Snapshot | Transaction) -> list[LiveSegment]:
     """Segments that are stale, and those of any size class that has filled up.
 
     A row is thus rewritten about once for each fourfold growth of the index.
     """
+    segments = idle(state.build, _encoded(state))
     chosen = list(filter(_is_stale, segments))
     classes = defaultdict(list)
     for live in segments:
@@ -55,40 +67,28 @@ def _mergeable(segments: list[LiveSegment]) -> list[LiveSegment]:
     ]
 
 
-def _review(transaction: Transaction, rows: int, retrain: bool) -> bool:
-    """Retrain and re-encode every row if that is due or forced, and return whether it did."""
+def _review(transaction: Transaction, segments: list[LiveSegment], retrain: bool = False) -> bool:
+    """Retrain and encode these segments again if that is due or forced, and return whether it did.
+
+    They include all that have encodings. Token lists do not depend on the trained state.
+    """
     assert transaction.trained
-    tokens = sum(live.tokens for live in transaction.segments) / rows
-    sample, assignments = _sample(transaction, rows, tokens)
-    retrain = (
-        retrain
-        or transaction.trained.outgrown(transaction.shape_for, tokens)
-        or retraining_is_due(transaction.trained, sample, assignments, transaction.settings.fitted, rows)
-    )
+    rows = row_count(segments)
+    tokens = sum(live.tokens for live in segments) / rows
+    drawn, places = sample(transaction.trained, segments, SAMPLED_ROWS)
+    if not retrain:
+        assignments = np.concatenate([segment.partitions[chosen] for segment, chosen in places])
+        retrain = transaction.trained.outgrown(transaction.shape_for, tokens) or retraining_is_due(
+            transaction.trained, drawn, assignments, transaction.settings.fitted, rows
+        )
     transaction.change(changes=0)
     if retrain:
-        transaction.retrain(sample, rows, tokens)
-    transaction.trained = transaction.trained.grown(sample)
+        transaction.retrain(drawn, rows, tokens)
+    transaction.trained = transaction.trained.grown(drawn)
     if retrain:
-        stale, transaction.segments = transaction.segments, []
-        for live in stale:
-            for run in live.batches(transaction.trained.tokens.dim):
-                old = live.take(run)
-                transaction.fold(
-                    old.fields, transaction.trained.tokens.decode(old.records, old.lengths), old.records
-                )
+        if idle(transaction.build, segments) != segments:
+            transaction.build = None
+        transaction.segments = [live for live in transaction.segments if live not in segments]
+        for live in segments:
+            transaction.refold(live)
     return retrain
-
-
-def _sample(transaction: Transaction, rows: int, tokens: float) -> tuple[TokenSets, np.ndarray]:
-    """The tokens of a random sample of rows, and the partition that each row is in."""
-    assert transaction.trained
-    drawn = sample_rows(rows, tokens, transaction.trained.tokens.dim)
-    records, lengths, assignments = [], [], []
-    for live in transaction.segments:
-        chosen = np.flatnonzero(live.alive)[drawn[(drawn >= 0) & (drawn < live.rows)]]
-        records += live.segment.records(chosen)
-        lengths += live.segment.lengths[chosen].tolist()
-        assignments += live.segment.partitions[chosen].tolist()
-        drawn -= live.rows
-    return transaction.trained.tokens.decode(records, lengths), np.array(assignments)

@@ -1,7 +1,7 @@
 """Convert a snapshot to the catalog's JSON manifest, and load one back, validating it."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
@@ -15,10 +15,12 @@ from ...core.errors import damage_in
 from ...training.trained_state import TrainedState
 from ..protocol import check_settings, check_sources
 from . import array_file
+from .array_file import StoredFile
 from .catalog import NAME, CommitPoint
 from .mapping import mapped
 from .segment import Segment
 from .snapshot import IndexSettings, LiveSegment, Snapshot
+from .token_lists import Build, TokenLists
 
 FILE_NAME = re.compile(r"[0-9a-f]{32}\.latefold")
 _TRAINED_FILE = "fit"  # its key among the stored settings
@@ -29,7 +31,22 @@ def describe(snapshot: Snapshot, replaced: Iterable[str]) -> dict[str, Any]:
     settings = asdict(snapshot.settings)
     settings[_TRAINED_FILE] = settings.pop("trained_file")
     updated = {live.segment.name: live.overlay.checksum for live in snapshot.segments if live.overlay}
-    return {"settings": settings, "segments": segments, "updated": updated, "replaced": sorted(replaced)}
+    described: dict[str, Any] = {
+        "settings": settings,
+        "segments": segments,
+        "updated": updated,
+        "replaced": sorted(replaced),
+    }
+    if snapshot.lists:
+        described["lists"] = [[_names(lists.files), list(lists.segments)] for lists in snapshot.lists]
+    if build := snapshot.build:
+        stages = build.sources, build.parts, build.runs, build.shards
+        described["build"] = [_names([build.plan, build.groups]), build.copied, *map(_names, stages)]
+    return described
+
+
+def _names(files: Iterable[StoredFile]) -> list[str]:
+    return [file.name for file in files]
 
 
 def replaced(point: CommitPoint) -> set[str]:
@@ -44,6 +61,8 @@ class Loader:
         self._folder = folder
         self._trained_states: WeakValueDictionary[object, TrainedState] = WeakValueDictionary()
         self._segments: WeakValueDictionary[object, Segment] = WeakValueDictionary()
+        self._files: WeakValueDictionary[str, StoredFile] = WeakValueDictionary()
+        self._lists: WeakValueDictionary[object, TokenLists] = WeakValueDictionary()
 
     def remember(self, snapshot: Snapshot) -> None:
         """Cache the files of a snapshot that is about to be committed, since they are open already."""
@@ -51,6 +70,9 @@ class Loader:
             self._trained_states[_trained_key(snapshot.settings)] = trained
             for live in snapshot.segments:
                 self._segments[_segment_key(live.segment.name, trained, live.partition)] = live.segment
+        self._files |= {
+            file.name: file for each in (*snapshot.lists, snapshot.build) if each for file in each.files
+        }
 
     def load(self, point: CommitPoint, previous: Snapshot | None) -> Snapshot:
         with damage_in(self._folder / NAME):
@@ -73,10 +95,30 @@ class Loader:
                 segments.append(_without(live, deleted[name]) if name in deleted else live)
                 if not segments[-1].has_checksum(checksum):
                     raise ValueError(f"its list of the rows deleted from {name} does not match its checksum")
-            snapshot = Snapshot(settings, trained, tuple(segments))
-            if len(set(snapshot.files()) - replaced(point)) < len(list(snapshot.files())):
+            lists = tuple(self._token_lists(settings.dim, *each) for each in point.manifest.get("lists", ()))
+            build = self._build(*point.manifest["build"]) if "build" in point.manifest else None
+            snapshot = Snapshot(settings, trained, tuple(segments), lists, build)
+            if len(set(snapshot.files()) - replaced(point)) < len(snapshot.files()):
                 raise ValueError("it lists a file twice")
+            listed = Counter(name for each in lists for name in each.segments)
+            if any(listed[live.segment.name] + live.segment.is_encoded != 1 for live in segments):
+                raise ValueError("a segment has both encodings and token lists, or neither")
         return snapshot
+
+    def _token_lists(self, dim: Any, files: list[str], segments: list[str]) -> TokenLists:
+        if (lists := self._lists.get(key := (*files, *segments, dim))) is None:
+            directory, *shards = self._stored(files)
+            lists = self._lists[key] = TokenLists(directory, tuple(shards), tuple(segments), dim)
+        return lists
+
+    def _build(self, first: list[str], copied: int, *stages: list[str]) -> Build:
+        (plan, groups), (sources, parts, runs, shards) = self._stored(first), map(self._stored, stages)
+        return Build(plan, groups, sources, range(len(sources) + 1).index(copied), parts, runs, shards)
+
+    def _stored(self, names: list[str]) -> tuple[StoredFile, ...]:
+        files = tuple(self._files.get(name) or StoredFile(name, self._open(name)) for name in names)
+        self._files |= {file.name: file for file in files}
+        return files
 
     def _trained(self, settings: IndexSettings) -> TrainedState | None:
         if settings.trained_file is None or settings.dim is None:

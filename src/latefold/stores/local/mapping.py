@@ -1,4 +1,4 @@
-"""Map a file into memory without keeping it open."""
+"""Map a file into memory without keeping it open, and tell the system how it will be read."""
 
 import ctypes
 import mmap
@@ -33,6 +33,9 @@ if os.name == "posix":
     _LIBC.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
     _LIBC.mmap.restype = ctypes.c_ssize_t
     _LIBC.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+    _LIBC.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+
+_AHEAD = 1 << 17  # bytes: Linux may read no more than this for one request
 
 
 def mapped(file: BinaryIO) -> memoryview:
@@ -42,3 +45,20 @@ def mapped(file: BinaryIO) -> memoryview:
     if os.name != "posix":
         return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
     return np.asarray(_Pages(file.fileno(), size)).data
+
+
+def expect_random(array: np.ndarray) -> None:
+    """Have a fault in this array read its own page only, and not the hundred around it."""
+    _advise(array.ctypes.data, array.nbytes, "MADV_RANDOM")
+
+
+def read_ahead(array: np.ndarray) -> None:
+    """Start reading all of it."""
+    address = array.ctypes.data
+    for start in range(0, array.nbytes, _AHEAD):
+        _advise(address + start, min(_AHEAD, array.nbytes - start), "MADV_WILLNEED")
+
+
+def _advise(address: int, size: int, advice: str) -> None:
+    if os.name == "posix":
+        _LIBC.madvise(address & -mmap.PAGESIZE, size + address % mmap.PAGESIZE, getattr(mmap, advice))

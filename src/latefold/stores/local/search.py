@@ -1,76 +1,164 @@
-"""Search one snapshot on the CPU: fold the query, shortlist by a scan, and rerank with MaxSim."""
+"""Search one snapshot on the CPU: shortlist by encodings or by token lists, and rerank with MaxSim."""
 
 from bisect import bisect_right
+from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from ...core.caching import cached_property
 from ...core.documents import Hit
+from ...core.errors import damaged
 from ...core.tokens import TokenSets
 from ...kernels.jit import parallel_for
 from ...kernels.records import score_records
 from ...search import cascade
-from ...search.cost_model import CostModel
+from ...search.cost_model import CostModel, ListCosts
 from ...search.depth import Policy
 from ...search.encoding_scan import EncodingScan, encoding_scan
-from ...search.segment_table import PARTITION, POSITION
+from ...search.list_probe import ALLOWED, COLUMNS, COUNT, LISTS, ListProbe, Tuning
+from ...search.segment_table import LISTED, PARTITION, POSITION
 from ...training.strata import PARTITION_SHIFT
 from ...training.trained_state import TrainedState
 from ..protocol import Search
 from .segment import Segment
 from .snapshot import LiveSegment, Snapshot
+from .token_lists import TokenLists
 
-_CACHED_VIEWS = 16
-_POLICY = Policy()
+_CACHED_VIEWS = _CACHED_PLANS = 16
+_POLICY, _TUNING = Policy(), Tuning()
+_NONE, _NO_STRATA = np.empty(0, np.int64), np.empty((0, COLUMNS), np.int64)
+
+
+class Plan(NamedTuple):
+    """How to carry out one kind of search."""
+
+    scan: EncodingScan
+    probe: ListProbe | None
+    strata: cascade.Strata
+    request: cascade.Request
+
+
+class _Listed:
+    """Token lists under a filter. `masks` has those of their segments, each with its first row."""
+
+    def __init__(
+        self, lists: TokenLists, position: int, masks: list[tuple[int, np.ndarray]], rows: int, tokens: int
+    ) -> None:
+        self._lists, self._position, self._masks = lists, position, masks
+        self.costs = ListCosts(lists.dim, len(lists), rows, tokens)
+        self._mask = None if rows == len(lists) else np.zeros(len(lists), bool)  # the table points into it
+
+    @cached_property
+    def table(self) -> np.ndarray:
+        if self._mask is not None:
+            for start, mask in self._masks:
+                self._mask[start : start + len(mask)] = mask
+        return self._lists.table(self._position, self._mask)
 
 
 class View:
     """A snapshot's segments under one filter, laid out as `cascade.search` reads them.
 
-    A leaf is a segment and the mask of its allowed rows in one partition. `table` has a row for each leaf.
+    A leaf is a segment and the mask of its allowed rows, in one partition if it has encodings. `table` has a
+    row for each leaf.
     """
 
-    def __init__(self, trained: TrainedState, members: list[tuple[LiveSegment, np.ndarray]]) -> None:
+    def __init__(
+        self,
+        trained: TrainedState,
+        members: list[tuple[LiveSegment, np.ndarray]],
+        lists: Sequence[TokenLists],
+    ) -> None:
         self.trained, self.segments = trained, [live.segment for live, _ in members]
         self.firsts = [0, *accumulate(map(len, self.segments))]
         self.leaves: list[tuple[Segment, np.ndarray]] = []  # the table points into these
         self.total = self.rows = self.tokens = 0
-        table = []
+        self._entries: list[list[int]] = []
+        placed = {
+            live.segment.name: (live, mask, first)
+            for (live, mask), first in zip(members, self.firsts, strict=False)
+        }
         for partition in range(len(trained.partitions)):
-            for (live, allowed), first in zip(members, self.firsts, strict=False):
+            for live, allowed, first in placed.values():
                 segment = live.segment
-                if (mask := segment.within(partition, allowed)) is None:
-                    continue
-                count = int(np.count_nonzero(mask))
-                arrays = segment.codes, segment.factors, segment.addresses, segment.lengths, segment.passages
-                addresses = [array.ctypes.data for array in (*arrays, segment.profile.sketches)]
-                masked = mask.ctypes.data * (count < len(segment))
-                table.append([self.total, first, len(segment), partition, *addresses, masked])
-                self.leaves.append((segment, mask))
-                self.total += len(segment)
-                self.rows += count
-                self.tokens += live.tokens * count // live.rows
-        self.table = np.array(table, np.int64)
+                if segment.is_encoded and (mask := segment.within(partition, allowed)) is not None:
+                    self._add_leaf(
+                        live, mask, first, partition, segment.codes, segment.factors, segment.profile.sketches
+                    )
+                    self.total += len(segment)
+        self._scanned_leaves, self._scanned = len(self.leaves), self.total
         encoder, codec = trained.partitions[0].encoder, trained.partitions[0].codec
-        costs = CostModel(encoder.shape, codec.kind, encoder.dim, self.total, self.rows, self.tokens)
+        self._scan_costs = CostModel(
+            encoder.shape, codec.kind, encoder.dim, self.total, self.rows, self.tokens
+        )
+        self._listed = [each for own in lists if (each := self._add_lists(own, placed))]
+        self.table = np.array(self._entries, np.int64)
         self._scan = lru_cache(16)(partial(encoding_scan, trained))
-        self._cheapest = lru_cache(16)(partial(costs.choose, may_skip=not trained.user_encoder))
+        self._plans: dict[tuple[int, float, int], Plan] = {}
 
-    def request(self, search: Search) -> tuple[EncodingScan, cascade.Strata, cascade.Request]:
-        k, candidates = min(search.k, self.rows), min(search.candidates or 0, self.rows)
+    def _add_leaf(
+        self, live: LiveSegment, mask: np.ndarray, first: int, partition: int, *encodings: np.ndarray
+    ) -> None:
+        segment, count, (codes, factors, sketches) = live.segment, int(np.count_nonzero(mask)), encodings
+        arrays = codes, factors, segment.addresses, segment.lengths, segment.passages, sketches
+        masked = mask.ctypes.data * (count < len(segment))
+        self._entries.append(
+            [self.total, first, len(segment), partition, *(array.ctypes.data for array in arrays), masked]
+        )
+        self.leaves.append((segment, mask))
+        self.rows += count
+        self.tokens += live.tokens * count // live.rows
+
+    def _add_lists(
+        self, lists: TokenLists, placed: Mapping[str, tuple[LiveSegment, np.ndarray, int]]
+    ) -> "_Listed | None":
+        position, rows, tokens, masks = self.total, self.rows, self.tokens, []
+        for name, (start, stop) in zip(lists.segments, pairwise(lists.firsts), strict=True):
+            if name in placed:
+                live, mask, first = placed[name]
+                if len(mask) != stop - start:
+                    raise damaged(lists.directory.name, f"it does not fit {name}")
+                self._add_leaf(live, mask, first, LISTED, _NONE, _NONE, lists.sketches[start:stop])
+                masks.append((start, mask))
+            self.total += stop - start
+        return _Listed(lists, position, masks, self.rows - rows, self.tokens - tokens) if masks else None
+
+    def plan(self, search: Search) -> Plan:
+        key = k, recall, candidates = (
+            min(search.k, self.rows),
+            search.recall,
+            min(search.candidates or 0, self.rows),
+        )
+        if (plan := self._plans.get(key)) is None:
+            if len(self._plans) >= _CACHED_PLANS:
+                self._plans.clear()
+            plan = self._plans[key] = self._plan(k, recall, candidates)
+        return plan
+
+    def _plan(self, k: int, recall: float, candidates: int) -> Plan:
         # A user's own encoder may not be centred, so it is allowed half the misses.
-        recall = 1 - (1 - search.recall) / (2 if self.trained.user_encoder else 1)
-        scanned_repetitions, pays = self._cheapest(k, recall)
-        exhaustive = candidates == self.rows if candidates else not pays
+        recall = 1 - (1 - recall) / (2 if self.trained.user_encoder else 1)
+        repetitions, cost = self._scan_costs.choose(k, recall, may_skip=not self.trained.user_encoder)
+        cost += sum(each.costs.work(k, recall) for each in self._listed)
+        exhaustive = candidates == self.rows if candidates else cost >= self.tokens
         request = cascade.Request(k, recall, candidates and max(candidates, k), exhaustive, _POLICY)
         strata = self._as_one if exhaustive else self._by_partition if candidates else self._by_stratum
-        return self._scan(scanned_repetitions), strata, request
+        if not self._listed:
+            return Plan(self._scan(repetitions), None, strata, request)
+        probed = [] if exhaustive else self._listed
+        table = np.concatenate([_NO_STRATA, *(each.table for each in probed)])
+        efforts = [each.costs.probes(k, recall, *each.table[:, [LISTS, COUNT, ALLOWED]].T) for each in probed]
+        probes, limits = np.concatenate([np.empty((2, 0)), *efforts], axis=1)
+        probe = ListProbe(table, self.trained.tokens.dim, probes, limits, _TUNING.for_recall(recall))
+        strata = strata._replace(sizes=np.concatenate([strata.sizes, table[:, ALLOWED]]))
+        return Plan(self._scan(repetitions), probe, strata, request)
 
     @cached_property
     def _as_one(self) -> cascade.Strata:
-        return _as_strata([(0, self.total, self.rows, 0)], np.empty(0, np.int64))
+        return _as_strata([(0, self.total, self.rows, 0)], _NONE)
 
     @cached_property
     def _by_partition(self) -> cascade.Strata:
@@ -81,11 +169,13 @@ class View:
         return self._strata(-1)
 
     def _strata(self, bits: int) -> cascade.Strata:
-        """Passages grouped by these bits of their stratum's number."""
-        labels = np.concatenate([segment.profile.strata for segment, _ in self.leaves]) & bits
-        allowed = np.concatenate([mask for _, mask in self.leaves])
-        partitions, firsts = np.unique(self.table[:, PARTITION], return_index=True)
-        bounds = [*self.table[firsts, POSITION].tolist(), self.total]
+        """The passages with encodings, grouped by these bits of their stratum's number."""
+        if not (leaves := self.leaves[: self._scanned_leaves]):
+            return _as_strata([], _NONE)
+        labels = np.concatenate([segment.profile.strata for segment, _ in leaves]) & bits
+        allowed = np.concatenate([mask for _, mask in leaves])
+        partitions, firsts = np.unique(self.table[: len(leaves), PARTITION], return_index=True)
+        bounds = [*self.table[firsts, POSITION].tolist(), self._scanned]
         spans, moved, end = [], [], self.total
         for partition, start, stop in zip(partitions.tolist(), bounds, bounds[1:], strict=False):
             own, mask = labels[start:stop], allowed[start:stop]
@@ -112,10 +202,10 @@ class View:
 
     def rank(self, queries: TokenSets, search: Search) -> tuple[np.ndarray, np.ndarray]:
         """Each query's best rows, with -1 past the last, and their scores."""
-        source, strata, request = self.request(search)
+        scan, probe, strata, request = self.plan(search)
         layout = self.trained.tokens.layout
         rows, scores, _ = cascade.search(
-            source, layout, self.table, strata, request, queries.addresses, queries.lengths
+            scan, probe, layout, self.table, strata, request, queries.addresses, queries.lengths
         )
         return rows, scores
 
@@ -133,7 +223,7 @@ class View:
 
 
 def _as_strata(spans: list[tuple[int, int, int, int]], moved: np.ndarray) -> cascade.Strata:
-    starts, stops, sizes, partitions = np.array(spans, np.int64).T.copy()
+    starts, stops, sizes, partitions = np.array(spans, np.int64).reshape(-1, 4).T.copy()
     return cascade.Strata(starts, stops, sizes, partitions, moved)
 
 
@@ -143,7 +233,7 @@ def view_of(snapshot: Snapshot, search: Search) -> View | None:
         return cached
     masks = ((live, live.mask(search.where, search.subset)) for live in snapshot.segments)
     members = [(live, mask) for live, mask in masks if mask.any()]
-    view = View(snapshot.trained, members) if snapshot.trained and members else None
+    view = View(snapshot.trained, members, snapshot.lists) if snapshot.trained and members else None
     if search.subset is None:
         if len(snapshot.views) >= _CACHED_VIEWS:
             snapshot.views.clear()

@@ -1,8 +1,9 @@
 """A segment: whole documents in one immutable file, with a row for each passage."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,10 +12,11 @@ from ...core.caching import cached_property
 from ...core.documents import Hit, Metadata, Passage
 from ...core.errors import damage_in, damaged
 from ...core.metadata_index import MetadataIndex
-from ...core.tokens import MAX_TOKENS
+from ...core.tokens import MAX_TOKENS, TokenSets
+from ...training.centers import Moments
 from ...training.strata import CLASSES, PARTITION_SHIFT, Profile
 from ...training.trained_state import TrainedState
-from . import array_file
+from . import array_file, mapping
 from .array_file import expect
 from .id_index import IdIndex
 from .keywords import Keywords
@@ -23,6 +25,18 @@ from .strings import Strings, blob_arrays, string_arrays
 
 INDEXED_ROWS = 1024  # a segment with fewer stores no index of ids or metadata: making one is as quick
 _CHECKED_ROWS = 4096  # at a time, which bounds the memory that `check` takes
+_PICKED = {"head"} | {
+    name + end for name in ("ids", "texts", "metadata", "headings") for end in ("", "_offsets")
+}
+
+
+class Encodings(NamedTuple):
+    """What a scan needs of each row."""
+
+    codes: np.ndarray  # (columns, rows)
+    factors: np.ndarray
+    strata: np.ndarray
+    sketches: np.ndarray
 
 
 @dataclass
@@ -32,9 +46,7 @@ class Rows:
     fields: StoredFields
     lengths: np.ndarray
     records: list[np.ndarray]
-    codes: np.ndarray  # (columns, rows)
-    factors: np.ndarray
-    profile: Profile
+    encodings: Encodings | None  # which rows under token lists do without
 
 
 class Segment:
@@ -52,7 +64,8 @@ class Segment:
         self._count = count = max(1, len(arrays["lengths"]))
         self._stored_lengths = expect(arrays, "lengths", np.int32, count)
         self._stored_passages = expect(arrays, "passages", np.int32, count)
-        self.is_outdated = arrays.keys().isdisjoint(Profile._fields)
+        self.is_encoded = "codes" in arrays
+        self.is_outdated = self.is_encoded and arrays.keys().isdisjoint(Profile._fields)
         self._ids, self._texts = (Strings(name, arrays, column, count) for column in ("ids", "texts"))
         self._metadata = StoredMetadata(name, arrays, count)
         self.metadata_index = MetadataIndex(count, self._metadata.postings)
@@ -102,6 +115,9 @@ class Segment:
 
     @cached_property
     def addresses(self) -> np.ndarray:
+        if not self.is_encoded:  # searches of token lists pick a few rows out of many
+            for name in self._arrays.keys() & _PICKED:
+                mapping.expect_random(self._arrays[name])
         return self._records.ctypes.data + self._offsets[:-1]
 
     def verify(self) -> None:
@@ -124,7 +140,8 @@ class Segment:
                 some = slice(start, start + _CHECKED_ROWS)
                 if not self._tokens.are_sound(self._records, self._offsets[:-1][some], self.lengths[some]):
                     raise ValueError("its tokens hold a number out of range")
-            self._check_encodings()
+            if self.is_encoded:
+                self._check_encodings()
             for row, first in enumerate(self.firsts.tolist()):
                 if (id := check_id(self._ids[row])) != self._ids[first] or self._texts[row][:1] not in '"':
                     raise ValueError(f"the id or the text of its row {row} is wrong")
@@ -164,17 +181,31 @@ class Segment:
             raise damaged(self.name, "its strata are out of range")
         return Profile(strata, self._array("sketches", np.int64, len(self)))
 
+    def decoded(self) -> Iterator[TokenSets]:
+        """Every row's tokens, in batches."""
+        batch = np.cumsum(self.lengths, dtype=np.int64) * 4 * self._tokens.dim // (BATCH_BYTES // 8)
+        for rows in np.split(np.arange(len(self)), np.flatnonzero(np.diff(batch)) + 1):
+            with damage_in(self.name):
+                sets = self._tokens.decode(self.records(rows), self.lengths[rows])
+            yield sets
+
     def _profile_of_tokens(self) -> Profile:
         """For a segment of format 1. Later formats store it."""
-        batch = np.cumsum(self.lengths, dtype=np.int64) * 4 * self._tokens.dim // (BATCH_BYTES // 8)
-        with damage_in(self.name):
-            profiles = [
-                self._trained.profile(
-                    self._tokens.decode(self.records(rows), self.lengths[rows]), self._partition
-                )
-                for rows in np.split(np.arange(len(self)), np.flatnonzero(np.diff(batch)) + 1)
-            ]
+        profiles = [self._trained.profile(sets, Moments(sets), self._partition) for sets in self.decoded()]
         return Profile(*map(np.concatenate, zip(*profiles, strict=True)))
+
+    def encoded(self, trained: TrainedState, threads: int | None) -> "Segment":
+        """A twin of a segment without encodings, which has them in memory."""
+        pieces = []
+        for sets in self.decoded():
+            profile = trained.profile(sets, Moments(sets))
+            pieces.append((*trained.encode(sets, profile.strata >> PARTITION_SHIFT, threads), *profile))
+        twin = Segment(self.name, self.data, trained, 0)
+        twin.codes, twin.factors, *rest = (
+            np.concatenate(each, axis=-1) for each in zip(*pieces, strict=True)
+        )
+        twin.profile, twin.is_encoded = Profile(*rest), True
+        return twin
 
     @cached_property
     def partitions(self) -> np.ndarray:
@@ -240,7 +271,7 @@ class Segment:
     def records(self, rows: Iterable[int]) -> list[np.ndarray]:
         return [self._records[self._offsets[row] : self._offsets[row + 1]] for row in rows]
 
-    def take(self, rows: np.ndarray) -> Rows:
+    def take(self, rows: np.ndarray, *, encodings: bool) -> Rows:
         listed = rows.tolist()
         fields = StoredFields(
             [self._ids[row] for row in listed],
@@ -250,8 +281,12 @@ class Segment:
             [self.attachment(row) for row in listed],
             [self._headings[row] if self._headings else "" for row in listed],
         )
-        encodings = self.codes.take(rows, 1), self.factors[rows]
-        return Rows(fields, self.lengths[rows], self.records(listed), *encodings, self.profile.take(rows))
+        own = (
+            Encodings(self.codes.take(rows, 1), self.factors[rows], *self.profile.take(rows))
+            if encodings
+            else None
+        )
+        return Rows(fields, self.lengths[rows], self.records(listed), own)
 
 
 def _valid_factors(factors: np.ndarray) -> np.ndarray:
@@ -265,42 +300,38 @@ class SegmentWriter:
 
     def __init__(self, writer: array_file.Writer) -> None:
         self._writer, self._fields, self._held = writer, StoredFields(), 0
-        self._arrays: list[tuple[np.ndarray, ...]] = []
+        self._lengths: list[np.ndarray] = []
+        self._encodings: list[Encodings] = []
 
     @property
     def size(self) -> int:
         return self._writer.size + self._held
 
     def append(self, rows: Rows) -> None:
-        with damage_in("the index's trained state"):  # only its numbers can make new factors overflow
-            _valid_factors(rows.factors)
+        if rows.encodings:
+            with damage_in("the index's trained state"):  # only its numbers can make new factors overflow
+                _valid_factors(rows.encodings.factors)
+            self._encodings.append(rows.encodings)
+            self._held += rows.encodings.codes.nbytes
         for record in rows.records:
             self._writer.write(record)
         self._fields.extend(rows.fields)
-        self._arrays.append((rows.lengths.astype(np.int32), rows.factors, rows.codes, *rows.profile))
+        self._lengths.append(rows.lengths.astype(np.int32))
         texts = (
             *rows.fields.ids,
             *filter(None, rows.fields.texts),
             *rows.fields.metadata,
             *rows.fields.headings,
         )
-        self._held += rows.codes.nbytes + sum(map(len, texts)) + sum(map(len, rows.fields.attachments))
+        self._held += sum(map(len, texts)) + sum(map(len, rows.fields.attachments))
 
     def finish(self) -> None:
-        lengths, factors, codes, strata, sketches = (
-            np.concatenate(arrays, axis=-1) for arrays in zip(*self._arrays, strict=True)
-        )
+        encodings = (np.concatenate(arrays, axis=-1) for arrays in zip(*self._encodings, strict=True))
         fields, passages = self._fields, np.array(self._fields.passages, np.int32)
         indexed = len(passages) >= INDEXED_ROWS
         self._writer.finish(
-            {
-                "codes": codes,
-                "factors": factors,
-                "lengths": lengths,
-                "strata": strata,
-                "sketches": sketches,
-                "passages": passages,
-            }
+            dict(zip(Encodings._fields, encodings, strict=False))
+            | {"lengths": np.concatenate(self._lengths), "passages": passages}
             | string_arrays("ids", fields.ids)
             | string_arrays("texts", ("" if text is None else f'"{text}' for text in fields.texts))
             | string_arrays("metadata", fields.metadata)

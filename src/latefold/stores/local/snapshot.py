@@ -1,7 +1,7 @@
 """An index as of one commit. Nothing in it changes, so a search needs no lock."""
 
 import zlib
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,13 +13,17 @@ from ...core.documents import Metadata
 from ...core.errors import damage_in
 from ...core.filters import Filter
 from ...core.ids import IdSet, id_hash
+from ...core.tokens import TokenSets
 from ...core.updates import Update
+from ...training.drift import sample_rows
 from ...training.trained_state import TrainedState
 from .overlay import Overlay
 from .segment import Rows, Segment
 from .stored_metadata import read_metadata
+from .token_lists import Build, TokenLists
 
 _LISTED_ROWS = 4096  # at a time
+_SMALL_OVERLAY = 1 << 20  # up to this cost, one is kept however small its segment is
 
 
 @dataclass(frozen=True)
@@ -84,8 +88,8 @@ class LiveSegment:
             for first in layer.texts:
                 self._check_metadata(first)
 
-    def take(self, rows: np.ndarray) -> Rows:
-        taken = self.segment.take(rows)
+    def take(self, rows: np.ndarray, *, encodings: bool) -> Rows:
+        taken = self.segment.take(rows, encodings=encodings)
         if self.overlay:
             stored = zip(rows.tolist(), taken.fields.metadata, strict=True)
             taken.fields.metadata = [self.overlay.get(row) or text for row, text in stored]
@@ -122,6 +126,11 @@ class LiveSegment:
     def bytes(self) -> int:
         """About what a segment of its live rows would take."""
         return len(self.segment.data) * self.rows // len(self.segment)
+
+    @property
+    def is_much_updated(self) -> bool:
+        """Whether it is cheaper to rewrite than to keep with its overlay."""
+        return self.overlay.cost > max(_SMALL_OVERLAY, len(self.segment.data))
 
     def batches(self, dim: int) -> Iterator[np.ndarray]:
         """Its live rows, verified for copying, in groups of whole documents whose floats fit a batch."""
@@ -172,11 +181,13 @@ class Snapshot:
     settings: IndexSettings
     trained: TrainedState | None = None
     segments: tuple[LiveSegment, ...] = ()
+    lists: tuple[TokenLists, ...] = ()  # which cover the segments without encodings, and no others
+    build: Build | None = None
     views: dict[Filter | None, Any] = field(default_factory=dict, init=False)  # a cache for searches
 
     @property
     def rows(self) -> int:
-        return sum(live.rows for live in self.segments)
+        return row_count(self.segments)
 
     @property
     def tokens(self) -> int:
@@ -204,6 +215,31 @@ class Snapshot:
         assert self.trained
         return self.trained.tokens.decode(segment.records(rows), segment.lengths[rows]).arrays
 
-    def files(self) -> Iterator[str]:
-        yield from filter(None, [self.settings.trained_file])
-        yield from (live.segment.name for live in self.segments)
+    def files(self) -> list[str]:
+        names = [*filter(None, [self.settings.trained_file]), *(live.segment.name for live in self.segments)]
+        names += (file.name for lists in self.lists for file in lists.files)
+        return names + sorted({file.name for file in self.build.files} - set(names) if self.build else ())
+
+
+def row_count(segments: Iterable[LiveSegment]) -> int:
+    return sum(live.rows for live in segments)
+
+
+def idle(build: Build | None, segments: list[LiveSegment]) -> list[LiveSegment]:
+    """Those that the build is not working on."""
+    busy = {file.name for file in build.sources} if build else set()
+    return [live for live in segments if live.segment.name not in busy]
+
+
+def sample(
+    trained: TrainedState, segments: list[LiveSegment], most: int
+) -> tuple[TokenSets, list[tuple[Segment, np.ndarray]]]:
+    """The tokens of a random sample of live rows, and which rows of each segment those are."""
+    rows, places = row_count(segments), []
+    drawn = sample_rows(rows, sum(live.tokens for live in segments) / rows, trained.tokens.dim, most)
+    for live in segments:
+        places.append((live.segment, np.flatnonzero(live.alive)[drawn[(drawn >= 0) & (drawn < live.rows)]]))
+        drawn -= live.rows
+    records = [record for segment, chosen in places for record in segment.records(chosen)]
+    lengths = np.concatenate([segment.lengths[chosen] for segment, chosen in places])
+    return trained.tokens.decode(records, lengths), places

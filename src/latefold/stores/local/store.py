@@ -24,7 +24,7 @@ from ...training.trained_state import Shape, TrainedState
 from .. import disk
 from ..maintenance import deferrable
 from ..protocol import CLOSED, Options, Search, Sources, check_refoldable, check_width, describe
-from . import backup, hybrid, maintenance
+from . import backup, hybrid, list_policy, maintenance
 from .catalog import FORMAT
 from .reopening import ReopeningFolder
 from .search import passage_scores, search_snapshot
@@ -39,7 +39,7 @@ class LocalStore:
         self._manager: SnapshotManager = (
             Memory() if self.path is None else ReopeningFolder(self.path, options.create)
         )
-        self._threads = options.threads
+        self._threads, self._prefers_lists = options.threads, not options.device
         self._search: Callable[..., list[list[Hit]]] = search_snapshot
         if options.device:
             from .device_search import DeviceSearch
@@ -90,17 +90,27 @@ class LocalStore:
             try:
                 self._writer = os.getpid()
                 with self._manager.writing() as storage:
-                    with Transaction(storage, _latest(storage), self._threads) as transaction:
+                    with self._begin(storage) as transaction:
                         yield transaction
                         transaction.commit()
-                    self._maintain(storage)
+                    self._maintain(storage, list_policy.steps_after(transaction))
             finally:
                 self._writer = None
 
-    def _maintain(self, storage: Storage) -> None:
+    def _begin(self, storage: Storage) -> Transaction:
+        return Transaction(storage, _latest(storage), self._threads, self._prefers_lists)
+
+    def _maintain(self, storage: Storage, steps: int) -> None:
+        """Token lists come first, so that rows which are about to lose their encodings are not merged."""
         with deferrable():
-            while maintenance.is_due(snapshot := _latest(storage)):
-                with Transaction(storage, snapshot, self._threads) as transaction:
+            for _ in range(steps):
+                with self._begin(storage) as transaction:
+                    if not list_policy.take_step(transaction):
+                        break
+                    transaction.commit()
+        with deferrable():
+            while maintenance.is_due(_latest(storage)):
+                with self._begin(storage) as transaction:
                     maintenance.compact(transaction)
                     transaction.commit()
 
@@ -134,6 +144,7 @@ class LocalStore:
         with self._transaction() as transaction:
             for batch in batches:
                 transaction.add(batch)
+            list_policy.finish_bulk_load(transaction)
 
     def delete(self, ids: Set[str] | None, where: Filter | None) -> int:
         with self._transaction() as transaction:
@@ -148,7 +159,7 @@ class LocalStore:
             if shape:
                 check_refoldable(transaction.trained)
                 transaction.change(shape=list(shape))
-            maintenance.compact(transaction, everything=True)
+            maintenance.optimize(transaction)
 
     def get(self, ids: Sequence[str], vectors: bool) -> list[Document | None]:
         snapshot = self.snapshot

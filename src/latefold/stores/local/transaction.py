@@ -1,7 +1,7 @@
 """A change to an index, which nobody sees until it is committed."""
 
 from collections import defaultdict
-from collections.abc import Set
+from collections.abc import Iterable, Mapping, Set
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, BinaryIO
@@ -11,26 +11,40 @@ import numpy as np
 from ...codecs.reuse import reuse_records
 from ...codecs.token_codec import TokenCodec
 from ...core.batches import Batch, StoredFields
-from ...core.errors import damage_in
 from ...core.filters import Filter
 from ...core.ids import IdSet
 from ...core.tokens import TokenSets
 from ...core.updates import Update
+from ...search import cost_model
+from ...training.centers import Moments
 from ...training.strata import PARTITION_SHIFT
 from ...training.trained_state import Shape, TrainedState, default_shape
 from ..protocol import check_width
 from . import array_file
-from .segment import Rows, Segment, SegmentWriter
+from .array_file import StoredFile
+from .segment import Encodings, Rows, Segment, SegmentWriter
 from .snapshot import LiveSegment, Snapshot
 from .storage import Storage
+from .token_lists import TokenLists
 
 SEGMENT_BYTES = 1 << 28
+_UNENCODED = -1  # in place of a partition
 
 
 class Transaction(ExitStack):
-    def __init__(self, storage: Storage, snapshot: Snapshot, threads: int | None) -> None:
+    def __init__(
+        self, storage: Storage, snapshot: Snapshot, threads: int | None, prefers_lists: bool
+    ) -> None:
+        """`prefers_lists` is false for a writer that searches on a device, which needs encodings."""
         super().__init__()
-        self._storage, self._base, self._threads = storage, snapshot, threads
+        self._storage, self._base, self.threads, self.prefers_lists = (
+            storage,
+            snapshot,
+            threads,
+            prefers_lists,
+        )
+        self.lists, self.build = list(snapshot.lists), snapshot.build
+        self.added_rows = self.added_tokens = 0
         self.settings, self.trained, self.segments = (
             snapshot.settings,
             snapshot.trained,
@@ -56,6 +70,13 @@ class Transaction(ExitStack):
         trained = self.trained or TrainedState(TokenCodec(sample.dim, self.settings.token_bits))
         self.trained = trained.retrained(sample, self.settings.encoding, self.shape_for(tokens))
 
+    def lists_win(self, rows: int) -> bool:
+        """Whether so many rows should have token lists. Encodings that the user chose are always kept."""
+        if not self.trained or self.trained.user_encoder or self.settings.encoding != "rabitq":
+            return False
+        encoder = self.trained.partitions[0].encoder
+        return cost_model.lists_win(encoder.shape, encoder.dim, rows)
+
     def add(self, batch: Batch) -> None:
         fields, sets = batch.fields, batch.sets
         check_width(sets, self.settings.dim, f"document {fields.ids[0]!r}")
@@ -69,27 +90,39 @@ class Transaction(ExitStack):
             for segment, rows in replaced
             for each in zip(segment.records(rows), segment.lengths[rows].tolist(), strict=True)
         )
-        records = self.trained.records(sets, self._threads)
-        self.fold(fields, sets, reuse_records(self.trained.tokens, sets, records, held))
+        moments = Moments(sets)
+        records = reuse_records(
+            self.trained.tokens, sets, self.trained.records(sets, moments, self.threads), held
+        )
+        self.added_rows, self.added_tokens = (
+            self.added_rows + len(sets),
+            self.added_tokens + int(sets.lengths.sum()),
+        )
+        if self.prefers_lists and self.lists_win(self.added_rows):  # a bulk load: see `list_policy.py`
+            self.write(_UNENCODED, Rows(fields, sets.lengths, records, None))
+        else:
+            self._fold(fields, sets, moments, records)
         self.change(changes=self.settings.changes + len(sets))
 
-    def fold(self, fields: StoredFields, sets: TokenSets, records: list[np.ndarray]) -> None:
+    def _fold(
+        self, fields: StoredFields, sets: TokenSets, moments: Moments, records: list[np.ndarray]
+    ) -> None:
         """Encode each passage for its nearest centre.
 
         A document goes to the segment of its first passage's partition, so that most segments hold one
         partition and are scanned only once.
         """
         assert self.trained
-        profile = self.trained.profile(sets)
+        profile = self.trained.profile(sets, moments)
         partitions = profile.strata >> PARTITION_SHIFT
         assignments = partitions[np.arange(len(sets)) - fields.passages]
         for partition in np.unique(assignments).tolist():
             rows = np.flatnonzero(assignments == partition)
             members, own = sets.take(rows), [records[row] for row in rows]
-            encodings = self.trained.encode(members, partitions[rows], self._threads)
-            self.write(
-                partition, Rows(fields.take(rows), members.lengths, own, *encodings, profile.take(rows))
+            encodings = Encodings(
+                *self.trained.encode(members, partitions[rows], self.threads), *profile.take(rows)
             )
+            self.write(partition, Rows(fields.take(rows), members.lengths, own, encodings))
 
     def write(self, partition: int, rows: Rows) -> None:
         if partition not in self._open:
@@ -102,37 +135,80 @@ class Transaction(ExitStack):
     def rewrite(self, live: LiveSegment) -> None:
         """Write a segment's live rows again, with their latest metadata."""
         assert self.trained
+        encodings = live.segment.is_encoded
         for rows in live.batches(self.trained.tokens.dim):
-            self.write(live.partition, live.take(rows))
+            self.write(live.partition if encodings else _UNENCODED, live.take(rows, encodings=encodings))
 
-    def copy(self, live: LiveSegment) -> None:
-        """Take a segment of another index, less every byte of its deleted rows and replaced metadata."""
-        live.check()
-        if live.rows < len(live.segment) or live.overlay:
-            self.rewrite(live)
-            self._seal_all()
-        else:
-            name, file = self._storage.create()
-            self.enter_context(file).write(live.segment.data)
-            self._keep(name, file, live.partition)
+    def refold(self, live: LiveSegment) -> None:
+        """`rewrite`, with new encodings."""
+        assert self.trained
+        for rows in live.batches(self.trained.tokens.dim):
+            old = live.take(rows, encodings=False)
+            sets = self.trained.tokens.decode(old.records, old.lengths)
+            self._fold(old.fields, sets, Moments(sets), old.records)
+
+    def store(self, arrays: Mapping[str, np.ndarray], head: Iterable[np.ndarray] = ()) -> StoredFile:
+        """Write a file of arrays. It is kept only if the commit names it."""
+        name, file = self._storage.create()
+        with file:
+            writer = array_file.Writer(file)
+            for piece in head:
+                writer.write(piece)
+            writer.finish(arrays)
+            return StoredFile(name, self._storage.seal(file))
+
+    def store_segment(self, batches: Iterable[Rows]) -> StoredFile:
+        """`store` for one segment, which does not join the index."""
+        name, file = self._storage.create()
+        with file:
+            writer = SegmentWriter(array_file.Writer(file))
+            for rows in batches:
+                writer.append(rows)
+            writer.finish()
+            return StoredFile(name, self._storage.seal(file))
+
+    def store_copy(self, data: memoryview) -> StoredFile:
+        name, file = self._storage.create()
+        with file:
+            file.write(data)
+            return StoredFile(name, self._storage.seal(file))
+
+    def keep(self, file: StoredFile, partition: int) -> None:
+        """Add a stored segment to the index."""
+        assert self.trained
+        self._written.append(
+            LiveSegment.whole(Segment(file.name, file.data, self.trained, partition), partition)
+        )
+
+    def install(
+        self, lists: TokenLists, sources: Set[str], copies: list[tuple[Segment, np.ndarray, dict[int, str]]]
+    ) -> None:
+        """Put token lists in place of any others over these segments.
+
+        Those that the lists do not name give way to `copies`, each with its live rows and its updates.
+        """
+        dropped = sources - set(lists.segments)
+        self.segments = [live for live in self.segments if live.segment.name not in dropped]
+        for segment, alive, texts in copies:
+            live, deleted = LiveSegment.whole(segment, 0), np.flatnonzero(~alive).tolist()
+            live = live.without(deleted) if deleted else live
+            if live.rows:
+                self.segments.append(live.updated(texts) if texts else live)
+                self._deleted[segment.name], self._updated[segment.name] = deleted, texts
+        self.lists = [each for each in self.lists if sources.isdisjoint(each.segments)] + [lists]
+        self.change(changes=0)
 
     def _seal(self, partition: int) -> None:
         name, file, writer = self._open.pop(partition)
-        writer.finish()
-        self._keep(name, file, partition)
+        with file:
+            writer.finish()
+            self.keep(StoredFile(name, self._storage.seal(file)), max(partition, 0))
 
-    def _seal_all(self) -> None:
+    def flush(self) -> None:
+        """Finish the segments that are being written, and count them among `segments`."""
         for partition in list(self._open):
             self._seal(partition)
-
-    def _keep(self, name: str, file: BinaryIO, partition: int) -> None:
-        assert self.trained
-        with (
-            file,
-            damage_in("the index's trained state"),
-        ):  # only its numbers can make a new segment's overflow
-            segment = Segment(name, self._storage.seal(file), self.trained, partition)
-        self._written.append(LiveSegment.whole(segment, partition))
+        self.segments, self._written = self.segments + self._written, []
 
     def delete(self, ids: Set[str] | None, where: Filter | None) -> int:
         """Delete matching documents that were committed before this transaction, and count them."""
@@ -162,14 +238,13 @@ class Transaction(ExitStack):
         return count
 
     def commit(self) -> None:
-        self._seal_all()
+        self.flush()
         if self.trained is not self._base.trained:
             assert self.trained
-            name, file = self._storage.create()
-            with file:
-                array_file.Writer(file).finish(self.trained.arrays())
-                self._storage.seal(file)
-            self.change(trained_file=name)
-        snapshot = Snapshot(self.settings, self.trained, (*self.segments, *self._written))
-        if (snapshot.settings, snapshot.segments) != (self._base.settings, self._base.segments):
-            self._storage.commit(snapshot, self._deleted, self._updated)
+            self.change(trained_file=self.store(self.trained.arrays()).name)
+        names = {live.segment.name for live in self.segments}
+        lists = tuple(each for each in self.lists if not names.isdisjoint(each.segments))
+        build = self.build if self.build and any(file.name in names for file in self.build.sources) else None
+        state, base = (self.settings, self.trained, tuple(self.segments), lists, build), self._base
+        if state != (base.settings, base.trained, base.segments, base.lists, base.build):
+            self._storage.commit(Snapshot(*state), self._deleted, self._updated)

@@ -19,6 +19,7 @@ from ...core.metadata_index import MetadataIndex
 from ...core.npz import Arrays
 from ...core.tokens import TokenSets
 from ...kernels.jit import parallel_for
+from ...training.centers import Moments
 from ...training.trained_state import TrainedState, folded
 from ..protocol import damage_in
 from .driver import MAX_TERMS, Boolean, Driver, Field, Found, HasAny, Row, TermFilter
@@ -209,7 +210,10 @@ class Generation:
             later = set(self._later_passages(ids))
             held = self._records([*map(key_of, ids), *later])
             records = reuse_records(
-                self.trained.tokens, some.sets, self.trained.records(some.sets, threads), held
+                self.trained.tokens,
+                some.sets,
+                self.trained.records(some.sets, Moments(some.sets), threads),
+                held,
             )
             rows = document_rows(some, strata[run], self.vectors(some.sets, threads), records)
             self.driver.write(self.name, rows, sorted(later - {row.key for row in rows}))
@@ -229,7 +233,10 @@ class Generation:
         """
         terms = {key: row_terms(label) for key, label in labels.items()}
         sets = self.decode([fields[0] for _, fields in found])
-        vectors, strata = self.vectors(sets, threads), self.trained.profile(sets).strata.tolist()
+        vectors, strata = (
+            self.vectors(sets, threads),
+            self.trained.profile(sets, Moments(sets)).strata.tolist(),
+        )
         rows = [
             Row(key, with_stratum(terms[first_key(key)][key not in terms], stratum), vector, *fields)
             for (key, fields), vector, stratum in zip(found, vectors, strata, strict=True)

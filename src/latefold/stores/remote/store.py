@@ -23,6 +23,7 @@ from ...core.facets import Sample
 from ...core.filters import Filter
 from ...core.tokens import TokenSets
 from ...core.updates import Update
+from ...training.centers import Moments
 from ...training.drift import review_is_due
 from ...training.trained_state import Shape, TrainedState
 from ..maintenance import deferrable
@@ -168,7 +169,7 @@ class RemoteStore:
             self._rebuild(state, generation, batch.sets, loading=True)
             if self._state.wait_until_idle().generation != state.generation:
                 return  # `_write` calls this again, with the new generation
-        strata = generation.trained.profile(batch.sets).strata
+        strata = generation.trained.profile(batch.sets, Moments(batch.sets)).strata
         if not set(present := untypical(strata)) <= set(state.strata):
             self._state.add_strata(generation.name, present)
         generation.put(batch, strata, self._threads)
