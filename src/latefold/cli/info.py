@@ -26,5 +26,5 @@ def run(args: argparse.Namespace) -> int:
         elif key == "sources":
             value = ", ".join(value) or None
         shown = "none" if value is None else f"{value:,}" if isinstance(value, int) else value
-        terminal.say(f"{key.replace('_', ' '):<15}{shown}")
+        terminal.say(f"{key.replace('_', ' '):<17}{shown}")
     return 0

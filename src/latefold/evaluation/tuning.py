@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from itertools import product
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from ..encoder import Encoder
 from ..index import Index
 from ..retriever import Retriever
 from ..search.cost_model import GROWTH, CostModel
+from ..stores.local.store import LocalStore
 from ..training.trained_state import Shape
 from .reference import mean_recall
 from .trials import Trial, Tuning
@@ -57,11 +58,17 @@ def tune(
         raise ValueError("a database's limits set this index's shape: tuning is for an index in a folder")
     if info["encoder"] == "given":
         raise ValueError("this index keeps the encoder that it was given, so it has no shape to tune")
+    if info["listed_passages"] and "device" not in info:
+        raise ValueError(
+            f"{info['listed_passages']:,} of this index's {info['passages']:,} passages are searched by "
+            "token lists, which have no shape to tune: choose a recall instead"
+        )
     shapes = _shapes(info["dim"], tuple(info["encoding_shape"]), repetitions, buckets, block)
     workload = make_workload(target, queries, probes, drop_self, rng)
 
     trials: list[Trial] = []
     with Index(token_bits=info["token_bits"], encoding=info["encoding"]) as copy:
+        cast(LocalStore, copy.store).prefers_lists = False  # a large shape would be given token lists
         copy.put(_sample(index, sample, rng))
         sampled, exact = len(copy), workload.search(copy, k, recall=1.0)
         for shape in shapes:

@@ -4,6 +4,7 @@ import shutil
 import uuid
 from contextlib import closing
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 from ...core.errors import damaged
@@ -20,12 +21,19 @@ def check(path: Path) -> None:
     with closing(Folder(path, create=False)) as folder:
         snapshot = folder.current()  # this verifies the manifest, the deletions and the trained state
         folder.verify()
-        seen: set[str] = set()
+        seen, rows = set[str](), dict[str, int]()
         for live in snapshot.segments if snapshot else ():
             live.check()
+            rows[live.segment.name] = len(live.segment)
             seen.update(map(live.segment.id, live.select(None)))
         for lists in snapshot.lists if snapshot else ():
             lists.check()
+            for name, (start, stop) in zip(lists.segments, pairwise(lists.firsts), strict=True):
+                if rows.get(name, stop - start) != stop - start:
+                    raise damaged(lists.directory.name, f"it does not fit {name}")
+        for file in snapshot.build.files if snapshot and snapshot.build else ():
+            if file.name not in rows:
+                file.verify()
         if snapshot and len(seen) != sum(live.documents for live in snapshot.segments):
             raise damaged(path, "two of its documents have one id")
 
@@ -52,12 +60,14 @@ def backup(snapshot: Snapshot, target: Path) -> None:
 
 
 def _copy(snapshot: Snapshot, transaction: Transaction) -> None:
-    """Copy all but the deleted rows and replaced metadata. Token lists that hold such rows are built anew."""
+    """Copy all but the deleted rows and replaced metadata. Token lists with deleted rows are built anew."""
     names = {}
     for live in snapshot.segments:
         live.check()
-        if live.survivors is None and not live.overlay:
-            file = transaction.store_copy(live.segment.data)
+        if live.survivors is None and not (live.overlay and live.segment.is_encoded):
+            file = (
+                transaction.store_updated(live) if live.overlay else transaction.store_copy(live.segment.data)
+            )
             transaction.keep(file, live.partition)
             names[live.segment.name] = file.name
         else:

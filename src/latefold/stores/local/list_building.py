@@ -18,7 +18,7 @@ import numpy as np
 
 from ...codecs.kmeans import ByteTokens
 from ...core.batches import BATCH_BYTES
-from ...core.errors import DamagedIndexError, damage_in
+from ...core.errors import DamagedIndexError, damage_in, damaged
 from ...kernels.cache import compile_ahead
 from ...kernels.jit import parallel_for
 from ...kernels.lists import padded
@@ -76,11 +76,15 @@ class _Steps:
         self._planned = np.split(build.plan.arrays["alive"].view(bool), build.plan.arrays["firsts"][1:-1])
 
     def take(self) -> Build | None:
-        """One step. Returns what is left to do."""
-        build = self._build
+        """One step. Returns what is left to do, which is nothing once half of the rows have been deleted."""
+        build, rows = self._build, sum(map(np.count_nonzero, self._planned))
+        if 2 * sum(self._live[file.name].rows for file in build.sources if file.name in self._live) <= rows:
+            return None
         if build.copied < len(build.sources):
             return self._copy()
-        if (done := sum(len(run.arrays["sketches"]) for run in build.runs)) < sum(map(np.sum, self._planned)):
+        if sum(len(self._segment(file)) for file in build.parts) != rows:
+            raise damaged(build.plan.name, "it does not fit the segments that were copied")
+        if (done := sum(len(run.arrays["sketches"]) for run in build.runs)) < rows:
             return self._sort(done)
         if (done := sum(len(shard.arrays["counts"]) for shard in build.shards)) < len(self._groups.centroids):
             return self._cluster(done)
@@ -165,8 +169,8 @@ class _Steps:
 
     def _cluster(self, done: int) -> Build:
         build, count = self._build, len(self._groups.centroids)
-        for run in build.runs[len(build.shards) :][:1]:
-            run.verify()
+        for file in *build.runs[len(build.shards) :][:1], *build.shards[-1:]:  # each one once, in turn
+            file.verify()
         starts = [run.arrays["starts"].take(np.arange(done, count + 1), mode="clip") for run in build.runs]
         filled = np.diff(starts).sum(axis=0).cumsum()
         blocks = [(np.zeros(4, np.uint8), 0, 0)] * len(filled[: np.searchsorted(filled, self._tokens) + 1])
@@ -191,8 +195,8 @@ class _Steps:
 
     def _install(self) -> None:
         build, groups, parts = self._build, self._groups, list(map(self._segment, self._build.parts))
-        for run in build.runs[len(build.shards) :]:
-            run.verify()
+        for file in *build.runs[len(build.shards) :], *build.shards[-1:]:
+            file.verify()
         strata, sketches = (
             np.concatenate([run.arrays[name] for run in build.runs]) for name in ("strata", "sketches")
         )
@@ -235,6 +239,5 @@ class _Steps:
             alive.append((live.alive if live else np.zeros_like(planned))[planned])
             if live and live.overlay:
                 rows = first + planned.cumsum() - 1
-                for layer in live.overlay.layers:
-                    updates |= {int(rows[row]): text for row, text in layer.texts.items() if live.alive[row]}
+                updates |= {int(rows[row]): text for row, text in live.updates().items()}
         return np.concatenate(alive), updates

@@ -86,9 +86,11 @@ def _review(transaction: Transaction, segments: list[LiveSegment], retrain: bool
         transaction.retrain(drawn, rows, tokens)
     transaction.trained = transaction.trained.grown(drawn)
     if retrain:
-        if idle(transaction.build, segments) != segments:
-            transaction.build = None
-        transaction.segments = [live for live in transaction.segments if live not in segments]
+        free = idle(transaction.build, segments)
+        transaction.segments = [live for live in transaction.segments if live not in free]
         for live in segments:
-            transaction.refold(live)
+            if live in free:
+                transaction.refold(live)
+            else:  # the build goes on, or data that keeps drifting would never let one finish
+                transaction.substitute(live, transaction.store_refolded(live.segment), live.updates())
     return retrain

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -70,9 +70,7 @@ class Loader:
             self._trained_states[_trained_key(snapshot.settings)] = trained
             for live in snapshot.segments:
                 self._segments[_segment_key(live.segment.name, trained, live.partition)] = live.segment
-        self._files |= {
-            file.name: file for each in (*snapshot.lists, snapshot.build) if each for file in each.files
-        }
+        self._files |= {file.name: file for file in snapshot.list_files}
 
     def load(self, point: CommitPoint, previous: Snapshot | None) -> Snapshot:
         with damage_in(self._folder / NAME):
@@ -84,11 +82,14 @@ class Loader:
             updated: dict[str, dict[int, str]] = defaultdict(dict)
             for _, name, row, text in point.updates:
                 updated[name][row] = text.decode(errors="surrogatepass")
-            known = {live.segment: live for live in previous.segments} if previous and not point.whole else {}
+            earlier = previous.segments if previous and not point.whole else ()
+            known = {live.segment.name: live for live in earlier}
             segments = []
             for name, partition, checksum in point.manifest["segments"]:
                 segment = self._segment(name, trained, partition)
-                live = known.get(segment) or LiveSegment.whole(segment, partition)
+                live = known.get(name) or LiveSegment.whole(segment, partition)
+                if live.segment is not segment:  # one under token lists outlasts retraining
+                    live = replace(live, segment=segment, partition=partition)
                 live = _updated(live, updated[name]) if name in updated else live
                 if live.overlay.checksum != point.manifest.get("updated", {}).get(name, 0):
                     raise ValueError(f"its updates of {name} do not match their checksum")

@@ -38,6 +38,12 @@ class Encodings(NamedTuple):
     strata: np.ndarray
     sketches: np.ndarray
 
+    @classmethod
+    def of(cls, sets: TokenSets, trained: TrainedState, threads: int | None) -> "Encodings":
+        """Each passage's, for its nearest centre."""
+        profile = trained.profile(sets, Moments(sets))
+        return cls(*trained.encode(sets, profile.strata >> PARTITION_SHIFT, threads), *profile)
+
 
 @dataclass
 class Rows:
@@ -196,10 +202,7 @@ class Segment:
 
     def encoded(self, trained: TrainedState, threads: int | None) -> "Segment":
         """A twin of a segment without encodings, which has them in memory."""
-        pieces = []
-        for sets in self.decoded():
-            profile = trained.profile(sets, Moments(sets))
-            pieces.append((*trained.encode(sets, profile.strata >> PARTITION_SHIFT, threads), *profile))
+        pieces = [Encodings.of(sets, trained, threads) for sets in self.decoded()]
         twin = Segment(self.name, self.data, trained, 0)
         twin.codes, twin.factors, *rest = (
             np.concatenate(each, axis=-1) for each in zip(*pieces, strict=True)

@@ -17,6 +17,7 @@ from ...core.tokens import TokenSets
 from ...core.updates import Update
 from ...training.drift import sample_rows
 from ...training.trained_state import TrainedState
+from .array_file import StoredFile
 from .overlay import Overlay
 from .segment import Rows, Segment
 from .stored_metadata import read_metadata
@@ -64,6 +65,11 @@ class LiveSegment:
     def updated(self, texts: Mapping[int, str]) -> "LiveSegment":
         """With this JSON as the metadata of the documents that start at these rows."""
         return replace(self, overlay=self.overlay.updated(texts))
+
+    def updates(self) -> dict[int, str]:
+        """The overlay's JSON for each live document that has any, by its first row."""
+        entries = (entry for layer in self.overlay.layers for entry in layer.texts.items())
+        return {row: text for row, text in entries if self.alive[row]}
 
     def metadata(self, first: int) -> Metadata:
         if (text := self.overlay.get(first)) is None:
@@ -214,6 +220,11 @@ class Snapshot:
     def decode(self, segment: Segment, rows: range) -> list[np.ndarray]:
         assert self.trained
         return self.trained.tokens.decode(segment.records(rows), segment.lengths[rows]).arrays
+
+    @property
+    def list_files(self) -> list[StoredFile]:
+        """Those of the token lists, and of their build."""
+        return [file for each in (*self.lists, self.build) if each is not None for file in each.files]
 
     def files(self) -> list[str]:
         names = [*filter(None, [self.settings.trained_file]), *(live.segment.name for live in self.segments)]

@@ -28,7 +28,7 @@ from . import backup, hybrid, list_policy, maintenance
 from .catalog import FORMAT
 from .reopening import ReopeningFolder
 from .search import passage_scores, search_snapshot
-from .snapshot import IndexSettings, Snapshot
+from .snapshot import IndexSettings, Snapshot, row_count
 from .storage import Memory, SnapshotManager, Storage
 from .transaction import Transaction
 
@@ -39,7 +39,7 @@ class LocalStore:
         self._manager: SnapshotManager = (
             Memory() if self.path is None else ReopeningFolder(self.path, options.create)
         )
-        self._threads, self._prefers_lists = options.threads, not options.device
+        self._threads, self.prefers_lists = options.threads, not options.device
         self._search: Callable[..., list[list[Hit]]] = search_snapshot
         if options.device:
             from .device_search import DeviceSearch
@@ -98,7 +98,7 @@ class LocalStore:
                 self._writer = None
 
     def _begin(self, storage: Storage) -> Transaction:
-        return Transaction(storage, _latest(storage), self._threads, self._prefers_lists)
+        return Transaction(storage, _latest(storage), self._threads, self.prefers_lists)
 
     def _maintain(self, storage: Storage, steps: int) -> None:
         """Token lists come first, so that rows which are about to lose their encodings are not merged."""
@@ -231,18 +231,18 @@ class LocalStore:
 
     def info(self) -> dict[str, Any]:
         snapshot = self.snapshot
-        size = (
-            disk.size(self.path) if self.path else sum(len(live.segment.data) for live in snapshot.segments)
-        )
+        sizes = {live.segment.name: len(live.segment.data) for live in snapshot.segments}
+        sizes |= {file.name: len(file.data) for file in snapshot.list_files}
         return {
             "location": self.path and str(self.path.resolve()),
             "documents": sum(live.documents for live in snapshot.segments),
             "passages": snapshot.rows,
+            "listed_passages": row_count(live for live in snapshot.segments if not live.segment.is_encoded),
             "tokens": snapshot.tokens,
             "dim": snapshot.settings.dim,
             "token_bits": snapshot.settings.token_bits,
             **describe(snapshot.trained, snapshot.settings.encoding),
-            "bytes": size,
+            "bytes": disk.size(self.path) if self.path else sum(sizes.values()),
             "format": FORMAT,
             "model": snapshot.settings.model,
         }

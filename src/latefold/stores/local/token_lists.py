@@ -109,6 +109,9 @@ class TokenLists:
         with damage_in(self.directory.name):
             if np.bincount(self._members[0]).max() > 1:
                 raise ValueError("it lists a row twice")
+            counts = np.concatenate([shard.arrays["counts"] for shard in self.shards])
+            if not np.array_equal(counts, self._blocks[:, 1:]):
+                raise ValueError("its groups are not those of its shards")
 
 
 @dataclass(frozen=True)

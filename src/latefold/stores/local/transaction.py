@@ -23,7 +23,7 @@ from ..protocol import check_width
 from . import array_file
 from .array_file import StoredFile
 from .segment import Encodings, Rows, Segment, SegmentWriter
-from .snapshot import LiveSegment, Snapshot
+from .snapshot import LiveSegment, Snapshot, row_count
 from .storage import Storage
 from .token_lists import TokenLists
 
@@ -37,12 +37,8 @@ class Transaction(ExitStack):
     ) -> None:
         """`prefers_lists` is false for a writer that searches on a device, which needs encodings."""
         super().__init__()
-        self._storage, self._base, self.threads, self.prefers_lists = (
-            storage,
-            snapshot,
-            threads,
-            prefers_lists,
-        )
+        self._storage, self._base = storage, snapshot
+        self.threads, self.prefers_lists = threads, prefers_lists
         self.lists, self.build = list(snapshot.lists), snapshot.build
         self.added_rows = self.added_tokens = 0
         self.settings, self.trained, self.segments = (
@@ -72,7 +68,7 @@ class Transaction(ExitStack):
 
     def lists_win(self, rows: int) -> bool:
         """Whether so many rows should have token lists. Encodings that the user chose are always kept."""
-        if not self.trained or self.trained.user_encoder or self.settings.encoding != "rabitq":
+        if not (rows and self.trained) or self.trained.user_encoder or self.settings.encoding != "rabitq":
             return False
         encoder = self.trained.partitions[0].encoder
         return cost_model.lists_win(encoder.shape, encoder.dim, rows)
@@ -94,10 +90,8 @@ class Transaction(ExitStack):
         records = reuse_records(
             self.trained.tokens, sets, self.trained.records(sets, moments, self.threads), held
         )
-        self.added_rows, self.added_tokens = (
-            self.added_rows + len(sets),
-            self.added_tokens + int(sets.lengths.sum()),
-        )
+        self.added_rows += len(sets)
+        self.added_tokens += int(sets.lengths.sum())
         if self.prefers_lists and self.lists_win(self.added_rows):  # a bulk load: see `list_policy.py`
             self.write(_UNENCODED, Rows(fields, sets.lengths, records, None))
         else:
@@ -147,6 +141,46 @@ class Transaction(ExitStack):
             sets = self.trained.tokens.decode(old.records, old.lengths)
             self._fold(old.fields, sets, Moments(sets), old.records)
 
+    def store_updated(self, live: LiveSegment) -> StoredFile:
+        """A copy of a segment without encodings, with its latest metadata. Every row keeps its number."""
+        assert self.trained
+        batches = replace(live, survivors=None).batches(self.trained.tokens.dim)
+        return self.store_segment(live.take(rows, encodings=False) for rows in batches)
+
+    def store_refolded(self, segment: Segment) -> StoredFile:
+        """A copy of a segment with new encodings. Every row keeps its number."""
+        trained = self.trained
+        assert trained
+
+        def refolded(rows: np.ndarray) -> Rows:
+            old = segment.take(rows, encodings=False)
+            sets = trained.tokens.decode(old.records, old.lengths)
+            return replace(old, encodings=Encodings.of(sets, trained, self.threads))
+
+        return self.store_segment(map(refolded, LiveSegment.whole(segment, 0).batches(trained.tokens.dim)))
+
+    def substitute(self, live: LiveSegment, copy: StoredFile, texts: dict[int, str]) -> None:
+        """Put a row-for-row copy, with these updates, in a segment's place under any lists or build."""
+        assert self.trained
+        old = live.segment.name
+        self.segments.remove(live)
+        self._join(Segment(copy.name, copy.data, self.trained, 0), live.alive, texts)
+        for at, lists in enumerate(self.lists):
+            if old in lists.segments:
+                names = tuple(copy.name if name == old else name for name in lists.segments)
+                self.lists[at] = replace(lists, segments=names)
+        if self.build:
+            sources = tuple(copy if file.name == old else file for file in self.build.sources)
+            self.build = replace(self.build, sources=sources)
+
+    def _join(self, segment: Segment, alive: np.ndarray, texts: dict[int, str]) -> None:
+        """Add a segment that begins with deletions and updates, unless none of its rows is alive."""
+        live, deleted = LiveSegment.whole(segment, 0), np.flatnonzero(~alive).tolist()
+        live = live.without(deleted) if deleted else live
+        if live.rows:
+            self.segments.append(live.updated(texts) if texts else live)
+            self._deleted[segment.name], self._updated[segment.name] = deleted, texts
+
     def store(self, arrays: Mapping[str, np.ndarray], head: Iterable[np.ndarray] = ()) -> StoredFile:
         """Write a file of arrays. It is kept only if the commit names it."""
         name, file = self._storage.create()
@@ -189,14 +223,11 @@ class Transaction(ExitStack):
         """
         dropped = sources - set(lists.segments)
         self.segments = [live for live in self.segments if live.segment.name not in dropped]
-        for segment, alive, texts in copies:
-            live, deleted = LiveSegment.whole(segment, 0), np.flatnonzero(~alive).tolist()
-            live = live.without(deleted) if deleted else live
-            if live.rows:
-                self.segments.append(live.updated(texts) if texts else live)
-                self._deleted[segment.name], self._updated[segment.name] = deleted, texts
+        for copy in copies:
+            self._join(*copy)
         self.lists = [each for each in self.lists if sources.isdisjoint(each.segments)] + [lists]
-        self.change(changes=0)
+        encoded = row_count(live for live in self.segments if live.segment.is_encoded)
+        self.change(changes=min(self.settings.changes, encoded))
 
     def _seal(self, partition: int) -> None:
         name, file, writer = self._open.pop(partition)
@@ -221,7 +252,8 @@ class Transaction(ExitStack):
                 rows = [row for first in firsts for row in live.segment.span(first)]
                 self.segments[position] = live.without(rows)
                 self._deleted[live.segment.name] += rows
-                self.change(changes=self.settings.changes + len(rows))
+                if live.segment.is_encoded:
+                    self.change(changes=self.settings.changes + len(rows))
                 removed.append((live.segment, rows))
         self.segments = [live for live in self.segments if live.rows]
         return removed

@@ -322,6 +322,7 @@ class RemoteStore:
                 "location": self.driver.location,
                 "documents": documents,
                 "passages": self.driver.count(generation.name, None) if generation else 0,
+                "listed_passages": 0,
                 "tokens": tokens,
                 "dim": state.dim,
                 "token_bits": state.token_bits,
