@@ -16,12 +16,14 @@ import numpy as np
 import pytest
 
 from latefold import Document, Encoder, Index, Passage
+from latefold.search import cost_model
 from latefold.stores.local import segment
 from latefold.stores.local.catalog import FORMAT
 
 FORMATS = Path(__file__).with_name("formats")
 KINDS = {
     "8-bit": (8, "rabitq"),
+    "8-bit-lists": (8, "rabitq"),
     "2-bit": (2, "rabitq"),
     "16-bit": (16, "float"),
     "32-bit-given": (32, "rabitq"),
@@ -44,7 +46,10 @@ def write(folder, kind):
     token_bits, encoding = KINDS[kind]
     encoder = Encoder.muvera(16, repetitions=8, bits=3, block=8) if "given" in kind else None
     url = f"lancedb://{folder}" if kind == "lancedb" else None
-    with Index(url, token_bits=token_bits, encoding=encoding, encoder=encoder) as index:
+    lists_win = patch.object(
+        cost_model, "lists_win", lambda _shape, _dim, rows: "lists" in kind and rows > 50
+    )
+    with lists_win, Index(url, token_bits=token_bits, encoding=encoding, encoder=encoder) as index:
         index.put(map(document, range(44)))
         if encoder is None:
             index.refold(repetitions=4 if encoding == "float" else 16, buckets=8, block=8)
@@ -65,6 +70,7 @@ def test_a_released_format_opens_whole(stored, tmp_path):
     folder, local = shutil.copytree(stored, tmp_path / "index"), stored.name != "lancedb"
     with Index(folder if local else f"lancedb://{folder}", create=False) as index:
         assert index.model == {"name": "none"} and len(index) == 45 and "é0" not in index
+        assert index.info()["listed_passages"] == 90 * ("lists" in stored.name)
         for number in range(1, 46):
             found, expected = index.get(f"é{number}"), document(number)
             assert found.metadata == expected.metadata

@@ -325,6 +325,20 @@ def test_optimize_and_refold_finish_everything(tmp_path, monkeypatch, stepwise):
     model.verify()
 
 
+def test_a_large_index_of_format_1_is_migrated_and_then_gets_lists(tmp_path, monkeypatch):
+    monkeypatch.setattr(cost_model, "lists_win", lambda _shape, _dim, rows: rows >= 50)
+    folder = shutil.copytree(Path(__file__).with_name("formats") / "1" / "8-bit", tmp_path / "index")
+    with Index(folder, threads=1) as index:
+        before = [(each.id, each.metadata, each.text) for each in index.get_many(index.ids(after=""))]
+        index.delete([])
+        assert not any(live.segment.is_outdated for live in index.store.snapshot.segments)
+        for _ in range(20):
+            index.delete([])
+        assert index.info()["listed_passages"] == 90
+        assert [(each.id, each.metadata, each.text) for each in index.get_many(index.ids(after=""))] == before
+        index.check()
+
+
 def test_a_shape_that_loses_to_lists_at_any_size_starts_no_empty_build(monkeypatch):
     monkeypatch.setattr(cost_model, "lists_win", lambda *_: True)
     model = Model()
