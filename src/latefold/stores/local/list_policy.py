@@ -15,9 +15,7 @@ from .token_lists import TokenLists
 from .transaction import Transaction
 
 _PACE = 12  # steps of a build for each step's worth of tokens that is added, so that builds keep up
-_BULK_GROWTH = (
-    3  # a bulk load takes in other lists up to this multiple of its own rows, and steps do the rest
-)
+_BULK_GROWTH = 3  # a bulk load takes in other lists up to this multiple of its rows. Steps merge the rest
 
 
 def steps_after(write: Transaction) -> int:
@@ -26,7 +24,7 @@ def steps_after(write: Transaction) -> int:
 
 
 def take_step(transaction: Transaction) -> bool:
-    """Go on with the build of token lists, or start one if that is due. False if there was nothing to do."""
+    """Go on with the build of token lists, or do the next thing that they are due. False if there is none."""
     if transaction.build:
         list_building.advance(transaction)
         return True
@@ -39,16 +37,17 @@ def take_step(transaction: Transaction) -> bool:
         transaction.change(changes=transaction.settings.changes + row_count(stale))
         for live in stale:
             transaction.refold(live)
-    elif chosen := stale + fresh if stale or transaction.lists_win(row_count(fresh)) else _alike(transaction):
+        return True
+    is_due = stale or transaction.lists_win(row_count(fresh))
+    if chosen := stale + fresh if is_due else _alike(transaction):
         chosen = _within_limit(_with_smaller_lists(transaction, chosen, MAX_ROWS))
         transaction.build = list_building.start(transaction, chosen)
-    else:
-        for live in transaction.segments:
-            if live.is_much_updated and not live.segment.is_encoded:
-                transaction.substitute(live, transaction.store_updated(live), {})
-                return True
-        return False
-    return True
+        return True
+    for live in transaction.segments:
+        if live.is_much_updated and not live.segment.is_encoded:
+            transaction.substitute(live, transaction.store_updated(live), {})
+            return True
+    return False
 
 
 def finish_bulk_load(transaction: Transaction) -> None:
