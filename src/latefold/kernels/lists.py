@@ -11,6 +11,8 @@ Its uint32 holds its passage's row in the upper 24 bits, `(along - low) / step` 
 `size / unit` in the last 4. A sign is a bit, which is set for -1.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numba import carray
 from numba.core import types
@@ -137,27 +139,29 @@ def _byte_dot(row: Value, query: Value, width: Value) -> Value:
     return total.value.reduce(Value.__add__).widen(I64)
 
 
+class Narrowed(NamedTuple):
+    """A query token as bytes within 63, so that two products fit 16 bits."""
+
+    codes: np.ndarray
+    step: np.float32
+    excess: int  # what the centroids' offset of 128 adds to a product
+    boost: np.float32  # times a centroid's spread, which with its product makes its promise
+
+
 @inner
-def narrow(token: np.ndarray, out: np.ndarray) -> tuple[np.float32, int]:
-    """A query token as bytes within 63, so that two products fit 16 bits. Returns its step and excess."""
-    step, total = max(blocks.peak(token, len(token)), np.float32(1e-30)) / np.float32(63), 0
+def narrow(token: np.ndarray, boost: float) -> Narrowed:
+    codes, total = empty(len(token), np.int8), 0
+    step = max(blocks.peak(token, len(token)), np.float32(1e-30)) / np.float32(63)
     for i in range(len(token)):
-        out[i] = np.int32(np.rint(token[i] / step))
-        total += out[i]
-    return step, _OFFSET * total
+        codes[i] = np.int32(np.rint(token[i] / step))
+        total += codes[i]
+    return Narrowed(codes, step, _OFFSET * total, np.float32(boost))
 
 
 @inner
-def score_header(
-    header: int,
-    query: np.ndarray,
-    step: np.float32,
-    excess: int,
-    boost: np.float32,
-    products: np.ndarray,
-    promises: np.ndarray,
-) -> None:
-    """A narrowed token's product with each centroid, and that plus `boost` times the centroid's spread."""
+def score_header(header: int, token: Narrowed, products: np.ndarray, promises: np.ndarray) -> None:
+    """A token's product with each centroid, and each one's promise."""
+    query, step, excess, boost = token
     count, width = len(products), len(query)
     floats = carray(pointer(header + count * width), (2, count), np.float32)
     for at in range(count):

@@ -115,14 +115,7 @@ def search(
             for stratum, partition in enumerate(strata.partitions):
                 cautions[stratum] = factors[partition]
         if probe is not None:
-            for stratum, first in enumerate(probe.probes):
-                probes[stratum], cautions[scanned + stratum] = first, probe.tuning.caution
-                more = (
-                    1 if request.candidates or depths[scanned + stratum] < 2 * FEWEST else probe.tuning.start
-                )
-                depths[scanned + stratum] = min(
-                    more * depths[scanned + stratum], strata.sizes[scanned + stratum]
-                )
+            _begin_probes(probe, request, strata, probes, depths)
         documents.met[0], deeper, fits = 0, True, True
         while deeper:
             for stratum in range(len(depths)):
@@ -131,7 +124,7 @@ def search(
                     _shortlist(estimates, total, strata, stratum, wanted, lists)
                 elif probe is not None:
                     tokens = carray(pointer(addresses[item]), (lengths[item], layout.dim), np.float32)
-                    fits &= _probe(probe, tokens, probes, strata, stratum, lists, depths)
+                    fits &= _probe(probe, tokens, probes, strata, stratum, lists, depths, cautions)
                     # Documents from shortlists that were dropped take room too.
                     fits &= documents.met[0] + lists.offsets[-1] < len(documents.slots)
                 if not fits:
@@ -218,6 +211,17 @@ def _shortlist(
 
 
 @inner
+def _begin_probes(
+    probe: list_probe.ListProbe, request: Request, strata: Strata, probes: np.ndarray, depths: np.ndarray
+) -> None:
+    """Token lists start deeper, since their misses are forecast from the latter half of what is scored."""
+    for stratum, first in enumerate(probe.probes, len(strata.starts)):
+        probes[stratum - len(strata.starts)] = first
+        if not request.candidates and depths[stratum] >= 2 * FEWEST:
+            depths[stratum] = min(probe.tuning.start * depths[stratum], strata.sizes[stratum])
+
+
+@inner
 def _probe(
     probe: list_probe.ListProbe,
     query: np.ndarray,
@@ -226,6 +230,7 @@ def _probe(
     stratum: int,
     lists: _Shortlists,
     depths: np.ndarray,
+    cautions: np.ndarray,
 ) -> bool:
     """`_shortlist`, from token lists. False if the workspace is too small.
 
@@ -235,7 +240,7 @@ def _probe(
     if lists.listed[stratum] >= depths[stratum]:
         return True
     own, out = stratum - len(strata.starts), (lists.positions[start:stop], lists.estimates[start:stop])
-    listed = list_probe.shortlist(probe, own, query, probes, depths[stratum], *out)
+    listed, cautions[stratum] = list_probe.shortlist(probe, own, query, probes, depths[stratum], *out)
     lists.listed[stratum], lists.scored[stratum], lists.marked[stratum] = listed, 0, 0
     if not probes[own]:
         depths[stratum] = size

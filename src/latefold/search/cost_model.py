@@ -13,7 +13,7 @@ _PASSAGE = 24  # tokens' worth of time to find a passage and wait for its first 
 _PROBE = 3300  # tokens' worth of time, at width 128, for each query token to read one more list
 _THINNING = 0.7  # probes grow as this power of how much a filter thins the lists
 _USUAL_REPETITIONS = 6  # that a scan of some tens of thousands of passages reads
-_PROBES = 18.5  # that a million tokens need, for a recall of 0.95
+_PROBES = 20.0  # that a million tokens need, for a recall of 0.95
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,8 @@ class ListCosts:
     def _probes(self, k: int, recall: float) -> float:
         """With no filter."""
         size = (self.tokens * self.rows / self.allowed / 1e6) ** 0.12
-        return _PROBES * size * (max(k, FEWEST) / 10) ** 0.3 * (0.05 / max(1 - recall, 1e-9)) ** 1.1
+        strictness = 0.05 / max(1 - recall, 1e-9)
+        return _PROBES * size * (max(k, FEWEST) / 10) ** 0.3 * strictness ** (1.0 if strictness > 1 else 0.6)
 
     def work(self, k: int, recall: float) -> float:
         return self._a_probe * self._probes(k, recall) * (self.rows / self.allowed) ** _THINNING
@@ -81,10 +82,13 @@ class ListCosts:
     def probes(
         self, k: int, recall: float, lists: np.ndarray, rows: np.ndarray, allowed: np.ndarray
     ) -> np.ndarray:
-        """For strata of these sizes: the probes to begin with, and those that cost as much as scoring all."""
-        first = self._probes(k, recall) * (rows / allowed) ** _THINNING * (rows / self.rows) ** 0.6
+        """For strata of these sizes: the probes to begin with, and those that cost as much as scoring all.
+
+        A small stratum gets no fewer, since one of long tokens may hold all of the top k.
+        """
+        first = self._probes(k, recall) * (rows / allowed) ** _THINNING
         limit = allowed * (self.tokens / self.allowed + _PASSAGE) / self._a_probe
-        return np.array([np.maximum(first, 0.5), np.minimum(limit, 2 * lists)])
+        return np.array([first, np.minimum(limit, 2 * lists)])
 
 
 def lists_win(shape: Shape, dim: int, rows: int) -> bool:

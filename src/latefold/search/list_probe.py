@@ -23,7 +23,8 @@ from ..kernels.ranking import EXCLUDED, best, extend
 FRAME, HEADER, BLOCKS, GROUPS, LISTS, MEMBERS, COUNT, ALLOWED, MASK, POSITION, ROWS = range(11)
 COLUMNS = ROWS + 1
 _COMPARED = 256  # a query token may join this many of the latest sums
-_FEWEST_SUMS = 6
+_USUAL_SPREAD = 0.4  # the least, in text queries, of their tokens' mean squared distance from their mean
+_MOST_CROWDING = 3.0
 _WIDER = 3.0  # times the probes, whenever they prove too few
 
 
@@ -33,10 +34,10 @@ class Tuning(NamedTuple):
     alike: float = 0.8  # the cosine from which query tokens are summed
     groups: float = 2.5  # that a sum opens, times its probes to the power of 0.6
     boost: float = 0.3  # of a centroid's spread: how far its best token is likely to beat it
-    margin: float = 0.17  # of a sum's length: how far the floor lies below that, for the last list read
+    margin: float = 1.05  # of the mean boost: how far the floor lies below the promise of the last list read
     trusted: float = 0.08  # the share of the passages met that may be scored before more lists are read
     start: int = 3  # times the usual first depth
-    caution: float = 1.2  # the misses further down, for each one in the latter half of what was scored
+    caution: float = 1.4  # the misses further down, for each one in the latter half of what was scored
 
     def for_recall(self, recall: float) -> "Tuning":
         """The last few misses lie further down than the usual ones."""
@@ -60,16 +61,20 @@ def shortlist(
     wanted: int,
     positions: np.ndarray,
     estimates: np.ndarray,
-) -> int:
-    """List at least `wanted` of a stratum's passages, best first, as far as there is room, and count them.
+) -> tuple[int, float]:
+    """List at least `wanted` of a stratum's passages, best first, as far as there is room.
 
+    Returns their count, and the factor by which to multiply the misses that the depth policy expects.
     It leaves `probes[stratum]` ready for a wider search. Once that is past the limit it lists every passage,
     in no order, and sets it to 0.
     """
     entry = source.table[stratum]
-    while probes[stratum] < source.limits[stratum]:
-        sums, lengths = _sums(query, entry[FRAME], source.tuning.alike)
-        chosen, products, floors = _choose(source, entry, sums, probes[stratum] * np.sqrt(lengths))
+    tokens, own = _in_frame(query, entry[FRAME])
+    crowding = _crowding(tokens)
+    sums, lengths = _sums(tokens, own, 1 - (1 - source.tuning.alike) / crowding)
+    crowding = min(crowding, _MOST_CROWDING)
+    while crowding * probes[stratum] < source.limits[stratum]:
+        chosen, products, floors = _choose(source, entry, sums, lengths, crowding * probes[stratum])
         rows, gains = _gather(source, entry, sums, chosen, products, floors)
         probes[stratum] *= _WIDER
         trusted = int(len(rows) * max(source.tuning.trusted, len(rows) / entry[ALLOWED]))
@@ -80,48 +85,52 @@ def shortlist(
             listed = min(trusted, listed, entry[ALLOWED], len(positions))
             for i in range(listed):
                 positions[i], estimates[i] = entry[POSITION] + rows[order[i]], gains[order[i]]
-            return listed
+            return listed, crowding * source.tuning.caution
     probes[stratum], listed = 0, 0
     mask = carray(pointer(entry[MASK]), entry[ROWS], np.uint8)
     for member in carray(pointer(entry[MEMBERS]), entry[COUNT], np.int32):
         if listed < len(positions) and (not entry[MASK] or mask[member]):
             positions[listed], estimates[listed] = entry[POSITION] + member, 0
             listed += 1
-    return listed
+    return listed, 1.0
 
 
 @inner
-def _sums(query: np.ndarray, frame_address: int, alike: float) -> tuple[np.ndarray, np.ndarray]:
-    """The query in a stratum's frame, with like tokens summed, and each sum's length in average tokens."""
+def _in_frame(query: np.ndarray, frame_address: int) -> tuple[np.ndarray, np.ndarray]:
+    """The query's tokens in a stratum's frame, padded, and scaled to an average length of 1; their lengths."""
     count, dim = query.shape
-    width, frame = (
-        -(-dim // lists.WIDTH_UNIT) * lists.WIDTH_UNIT,
-        carray(pointer(frame_address), (4, dim), np.float32),
-    )
-    tokens, own, average = zeros((count, width), np.float32), empty(count, np.float32), 1e-30
+    frame = carray(pointer(frame_address), (4, dim), np.float32)
+    tokens = zeros((count, -(-dim // lists.WIDTH_UNIT) * lists.WIDTH_UNIT), np.float32)
+    lengths, average = empty(count, np.float32), 1e-30
     inverse = np.float32(1) / max(blocks.peak(query, count * dim), np.float32(1e-30))
     for at, token in enumerate(tokens):
         along = blocks.dot(query[at], frame[1], dim)
         for i in range(dim):
             token[i] = (query[at, i] + along * frame[3, i]) * inverse
-        own[at] = np.sqrt(blocks.square(token, dim))
-        average += own[at] / count
-    sums, lengths = empty((count, width), np.float32), empty(count, np.float64)
-    made = _merge(tokens, own, alike, sums, lengths)
-    for _ in range(5):  # where all tokens share a direction, they must agree more closely
-        if made >= min(count, _FEWEST_SUMS):
-            break
-        alike = (1 + alike) / 2
-        made = _merge(tokens, own, alike, sums, lengths)
-    for at in range(made):
-        lengths[at] /= average
-    return sums[:made], lengths[:made]
+        lengths[at] = np.sqrt(blocks.square(token, dim))
+        average += lengths[at] / count
+    blocks.scale(tokens, tokens, tokens.size, 1 / average)
+    blocks.scale(lengths, lengths, count, 1 / average)
+    return tokens, lengths
 
 
 @inner
-def _merge(tokens: np.ndarray, own: np.ndarray, alike: float, sums: np.ndarray, lengths: np.ndarray) -> int:
+def _crowding(tokens: np.ndarray) -> float:
+    """How many times closer together the tokens lie than a usual query's, or 1.
+
+    A direction that they all share draws them to the same lists, and hides what tells them apart.
+    """
+    total = zeros(tokens.shape[1], np.float32)
+    for token in tokens:
+        blocks.add(total, token, len(total))
+    return max(1.0, _USUAL_SPREAD / max(1 - blocks.square(total, len(total)) / len(tokens) ** 2, 1e-3))
+
+
+@inner
+def _sums(tokens: np.ndarray, own: np.ndarray, alike: float) -> tuple[np.ndarray, np.ndarray]:
     """Add each token, whose length is in `own`, to the sum that is most like it, or begin a new one."""
-    width, made = tokens.shape[1], np.int64(0).item()
+    (count, width), made = tokens.shape, np.int64(0).item()
+    sums, lengths = empty((count, width), np.float32), empty(count, np.float64)
     for at, token in enumerate(tokens):
         nearest, most = made, np.float64(alike * own[at])
         for other in range(max(0, made - _COMPARED), made):
@@ -134,61 +143,65 @@ def _merge(tokens: np.ndarray, own: np.ndarray, alike: float, sums: np.ndarray, 
         else:
             blocks.add(sums[nearest], token, width)
         lengths[nearest] = np.sqrt(blocks.square(sums[nearest], width)) + 1e-30
-    return made
+    return sums[:made], lengths[:made]
 
 
 @inner
 def _choose(
-    source: ListProbe, entry: np.ndarray, sums: np.ndarray, probes: np.ndarray
+    source: ListProbe, entry: np.ndarray, sums: np.ndarray, lengths: np.ndarray, probes: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The lists to read, as rows of addresses, lengths and sums; their centroids' products; the floors."""
+    """The lists to read, as rows of addresses, lengths and sums; their centroids' products; the floors.
+
+    A longer sum weighs more in the score, and so reads more lists.
+    """
     (count, width), tuning, groups = sums.shape, source.tuning, entry[GROUPS]
     table = carray(pointer(entry[BLOCKS]), (groups, 3), np.int64)
-    codes, excesses = empty((count, width), np.int8), empty(count, np.int64)
-    steps, lengths, floors = empty(count, np.float32), empty(count, np.float32), zeros(count, np.float32)
-    firsts, wanted = zeros(count + 1, np.int64), 0
+    wanted, firsts, total = empty(count, np.int64), zeros(count + 1, np.int64), 0
     for at in range(count):
-        wanted += int(min(probes[at] + 1, entry[LISTS]))
-        share = tuning.groups * probes[at] ** 0.6 + 2 * probes[at] * groups / entry[LISTS]
-        firsts[at + 1] = firsts[at] + int(min(share + 1, groups))
+        wanted[at] = min(probes * np.sqrt(lengths[at]) + 1, entry[LISTS])
+        share = tuning.groups * wanted[at] ** 0.6 + 2 * wanted[at] * groups / entry[LISTS]
+        firsts[at + 1], total = firsts[at] + int(min(share + 1, groups)), total + wanted[at]
 
-    opened, most = empty((3, firsts[count]), np.int64), 0
+    # Each opened group's header, its size, and its number.
+    opened, most = empty((3, firsts[count]), np.int64), groups
     products, promises = empty(groups, np.float32), empty(groups, np.float32)
     for at in range(count):
-        steps[at], excesses[at] = lists.narrow(sums[at], codes[at])
-        lengths[at], held = np.sqrt(blocks.square(sums[at], width)), 0
-        boost = np.float32(tuning.boost * lengths[at])
-        lists.score_header(entry[HEADER], codes[at], steps[at], excesses[at], boost, products, promises)
-        for i, group in enumerate(best(promises, firsts[at + 1] - firsts[at])):
-            place, size = firsts[at] + i, lists.header_size(table[group, 1], width) + 4 * table[group, 1] + 4
-            opened[0, place], opened[1, place], opened[2, place] = table[group, 0], size, group
+        token, held = lists.narrow(sums[at], tuning.boost * lengths[at]), 0
+        lists.score_header(entry[HEADER], token, products, promises)
+        for place, group in enumerate(best(promises, firsts[at + 1] - firsts[at]), firsts[at]):
+            opened[0, place], opened[2, place] = table[group, 0], group
+            opened[1, place] = lists.header_size(table[group, 1], width) + 4 * table[group, 1] + 4
             held += table[group, 1]
         most = max(most, held)
     fetch(opened[0], opened[1])
 
-    chosen, chosen_products, made = empty((3, wanted), np.int64), empty(wanted, np.float32), 0
-    products, promises, ends = empty(most, np.float32), empty(most, np.float32), empty(groups + 1, np.int64)
+    chosen, chosen_products, floors = (
+        empty((3, total), np.int64),
+        empty(total, np.float32),
+        zeros(count, np.float32),
+    )
+    scored = empty(most, np.float32), empty(most, np.float32), empty(most, np.int32)
+    products, promises, owners = borrow(scored[0]), borrow(scored[1]), borrow(scored[2])
+    starts, made = empty(groups, np.int64), 0
     for at in range(count):
-        own, boost, ends[0] = (
-            opened[2, firsts[at] : firsts[at + 1]],
-            np.float32(tuning.boost * lengths[at]),
-            0,
-        )
-        for i, group in enumerate(own):
-            start, stop = ends[i], ends[i] + table[group, 1]
-            ends[i + 1], narrowed = stop, (codes[at], steps[at], excesses[at], boost)
-            lists.score_header(table[group, 0], *narrowed, products[start:stop], promises[start:stop])
-        for place in best(promises[: ends[len(own)]], int(min(probes[at] + 1, entry[LISTS]))):
-            i = 0
-            while ends[i + 1] <= place:
-                i += 1
-            block, held, entries = table[own[i], 0], table[own[i], 1], table[own[i], 2]
+        token, held, boosts = lists.narrow(sums[at], tuning.boost * lengths[at]), np.int64(0).item(), 0.0
+        for group in opened[2, firsts[at] : firsts[at + 1]]:
+            starts[group], held = held, held + table[group, 1]
+            own = slice(starts[group], held)
+            lists.score_header(table[group, 0], token, products[own], promises[own])
+            for place in range(starts[group], held):
+                owners[np.uint64(place)] = group
+        top = best(promises[:held], wanted[at])
+        for place in top:
+            block, label = table[owners[place]], place - starts[owners[place]]
             chosen[0, made], chosen[1, made] = lists.find(
-                block, held, entries, source.dim, width, place - ends[i]
+                block[0], block[1], block[2], source.dim, width, label
             )
             chosen[2, made], chosen_products[made] = at, products[place]
-            floors[at] = promises[place] - tuning.margin * lengths[at]
-            made += 1
+            boosts, made = boosts + promises[place] - products[place], made + 1
+        if len(top):
+            floors[at] = promises[top[-1]] - tuning.margin * boosts / len(top)
+    keep(scored)
     return chosen, chosen_products[:made], floors
 
 

@@ -6,6 +6,7 @@ and none needs more than a few groups in memory.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -22,6 +23,10 @@ TOKENS_A_LIST = 150
 _MOST_LISTS = 2048  # in a group. Only tokens that are nearly all alike make a group so large
 _SAMPLED_A_GROUP = 16  # tokens, at least
 _ROUNDS = 4
+_USUAL_BAND, _BANDS = (
+    1.7,
+    16,
+)  # the first band ends at this times the median squared length; each next at twice that
 
 
 def _frame(sets: TokenSets) -> np.ndarray:
@@ -39,6 +44,25 @@ def _frame(sets: TokenSets) -> np.ndarray:
     return np.array([center, axis, (stretch - 1) * axis, (1 / stretch - 1) * axis], np.float32)
 
 
+def _groups(tokens: ByteTokens, weight: float, threads: int | None) -> tuple[np.ndarray, ...]:
+    """Centroids, spreads and ceilings for one stratum.
+
+    A long token can win a match from far away, where its neighbours' centroid would never be probed. So
+    tokens are first divided into bands by their length, and most collections are all one band.
+    """
+    squares, found = tokens.squares(), []
+    ceilings = _USUAL_BAND * np.median(squares).clip(1e-30) * 2.0 ** np.arange(_BANDS)
+    bands = np.searchsorted(ceilings[:-1], squares)
+    for band in np.unique(bands):
+        own = np.flatnonzero(bands == band)
+        count = min(
+            2 * np.sqrt(weight * len(own) / TOKENS_A_LIST), len(own) / _SAMPLED_A_GROUP, MAX_CENTROIDS
+        )
+        clusters = kmeans(tokens.take(own), int(count) if count > 16 else 1, 2 * _ROUNDS, threads)
+        found.append((clusters.centroids, clusters.spreads, np.full(len(clusters.spreads), ceilings[band])))
+    return tuple(map(np.concatenate, zip(*found, strict=True)))
+
+
 @dataclass(frozen=True, eq=False)
 class TokenGroups:
     centers: np.ndarray  # of the partitions, which with `typicals` define the strata
@@ -48,6 +72,7 @@ class TokenGroups:
     starts: np.ndarray  # each stratum's first group, and the end of the last one's
     centroids: np.ndarray
     spreads: np.ndarray
+    ceilings: np.ndarray  # the greatest squared length in each group's band. A stratum's last band has no end
 
     @classmethod
     def train(cls, sample: TokenSets, tokens: int, threads: int | None) -> "TokenGroups":
@@ -62,7 +87,7 @@ class TokenGroups:
             np.empty((0, lists.padded(sample.dim)), np.float32),
         )
         nothing = np.empty(0, np.int32), frames, np.zeros(1, np.int64), centroids, np.empty(0, np.float32)
-        bare = cls(centers[used], np.array(typicals), *nothing)
+        bare = cls(centers[used], np.array(typicals), *nothing, np.empty(0))
         return bare.grown(sample, bare.profile(sample).strata, tokens / sample.lengths.sum(), threads)
 
     def profile(self, sets: TokenSets) -> Profile:
@@ -76,31 +101,39 @@ class TokenGroups:
         groups = self
         for number in np.setdiff1d(numbers, self.strata):
             members = sets.take(np.flatnonzero(numbers == number))
-            frame, tokens = _frame(members), members.lengths.sum()
-            count = min(
-                2 * np.sqrt(weight * tokens / TOKENS_A_LIST), tokens / _SAMPLED_A_GROUP, MAX_CENTROIDS
-            )
-            found = kmeans(
-                ByteTokens.of(members, frame), int(count) if count > 16 else 1, 2 * _ROUNDS, threads
-            )
+            frame = _frame(members)
+            centroids, spreads, ceilings = _groups(ByteTokens.of(members, frame), weight, threads)
             groups = replace(
                 groups,
                 strata=np.append(groups.strata, number),
                 frames=np.concatenate([groups.frames, frame[None]]),
-                starts=np.append(groups.starts, groups.starts[-1] + len(found.centroids)),
-                centroids=np.concatenate([groups.centroids, found.centroids]),
-                spreads=np.append(groups.spreads, found.spreads),
+                starts=np.append(groups.starts, groups.starts[-1] + len(centroids)),
+                centroids=np.concatenate([groups.centroids, centroids]),
+                spreads=np.append(groups.spreads, spreads),
+                ceilings=np.append(groups.ceilings, ceilings),
             )
         return groups
 
     @cached_property
-    def _centroids(self) -> list[Centroids]:
-        return list(map(Centroids, np.split(self.centroids, self.starts[1:-1])))
+    def _bands(self) -> list[dict[int, Centroids]]:
+        """For each stratum, its bands' centroids, by their first group."""
+        found = []
+        for start, stop in pairwise(self.starts.tolist()):
+            firsts = (start + np.unique(self.ceilings[start:stop], return_index=True)[1]).tolist()
+            found.append(
+                {first: Centroids(self.centroids[first:end]) for first, end in pairwise([*firsts, stop])}
+            )
+        return found
 
     def assign(self, sets: TokenSets, stratum: int, threads: int | None) -> tuple[ByteTokens, np.ndarray]:
         """The tokens of passages in the stratum at this place, in its frame, and each one's group."""
-        tokens = ByteTokens.of(sets, self.frames[stratum].copy())
-        return tokens, self._centroids[stratum].nearest(tokens, threads) + np.int32(self.starts[stratum])
+        tokens, bands = ByteTokens.of(sets, self.frames[stratum].copy()), self._bands[stratum]
+        labels = np.empty(len(tokens.scales), np.int32)
+        own = np.searchsorted(self.ceilings[list(bands)[:-1]], tokens.squares()) if len(bands) > 1 else None
+        for band, (first, centroids) in enumerate(bands.items()):
+            members = slice(None) if own is None else np.flatnonzero(own == band)
+            labels[members] = first + centroids.nearest(tokens.take(members), threads)
+        return tokens, labels
 
     def headers(self) -> np.ndarray:
         """Each stratum's groups as `kernels.lists` scores them, end to end."""
