@@ -8,6 +8,7 @@ import os
 import platform
 import subprocess
 import sys
+import time
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -174,7 +175,7 @@ def check_scan(rng):
 
     @njit
     def signs(encoding, mean, out):
-        scan._signs(encoding, mean, len(out), out)
+        scan.signs(encoding, mean, len(out), out)
 
     @njit
     def tabulate(values, factor, out):
@@ -229,11 +230,42 @@ def check_unpack(rng):
         assert_array_equal(out, expected.clip(-128, 127) + 128)
 
 
+def check_lists(rng):
+    from latefold.kernels import blocks, lists, paging, tiles
+
+    offset = isa.ISA.offset
+
+    @njit
+    def run(codes, scales, squares, panel, panel_squares, keys, query, floats):
+        tiles.keep_nearest(codes, scales, squares, len(codes), codes.shape[1], panel, panel_squares, 64, keys)
+        clock = np.zeros(2, np.int64)
+        paging._read_clock(clock)
+        paging._advise(0, 0)
+        in_bytes = lists._byte_dot(codes, query, len(query)) - offset * query.astype(np.int64).sum()
+        return in_bytes, blocks.dot(floats[0], floats[1], 13), blocks.scatter(7), clock[0] * 10**9 + clock[1]
+
+    for width, count in [(64, 1), (192, 13)]:
+        points, scales = floats(rng, tiles.PANEL, width), np.full(count, 1 / 30, np.float32)
+        nearest = rng.integers(tiles.PANEL, size=count)
+        codes = (np.rint(points[nearest] * 30).clip(-127, 127) + 128).astype(np.uint8)
+        codes[0, :8], query, pair = 255, rng.integers(-63, 64, width, np.int8), floats(rng, 2, 13)
+        query[:8], keys = 63, np.full((count, tiles.LANES), 0x7FFF0000, np.int32)
+        squares, own = ((each**2).sum(axis=1, dtype=np.float32) for each in (points, (codes - 128.0) / 30))
+        before = time.monotonic_ns()
+        in_bytes, dot, hashed, now = run(
+            codes, scales, own, tiles.pack_bytes(points, width), squares, keys, query, pair
+        )
+        assert before <= now <= time.monotonic_ns()
+        assert_array_equal(keys.min(axis=1) % (1 << tiles.INDEX_BITS), 64 + nearest)
+        assert (in_bytes, hashed) == ((codes[0] - 128.0) @ query, 7 * 0x9E3779B97F4A7C15 % 2**64 >> 32)
+        assert_allclose(dot, pair[0] @ pair[1], atol=1e-5)
+
+
 def run_loops(name):
     bodies, emitted = record_loops()
     import latefold.search.cascade  # noqa: F401
 
-    for check in (check_blocks, check_tiles, check_scan, check_unpack):
+    for check in (check_blocks, check_tiles, check_scan, check_unpack, check_lists):
         check(np.random.default_rng(0))
     assert emitted == set(bodies), f"no check runs {set(bodies) - emitted}"
     print(isa.ISA.name, "agrees")

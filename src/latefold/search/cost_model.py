@@ -11,7 +11,7 @@ GROWTH = 0.3  # the depth that a recall needs grows as this power of the number 
 _SCAN_SPEED = {"rabitq": 2400, "pq": 350, "float": 90}  # numbers scanned in the time that a token is scored
 _PASSAGE = 24  # tokens' worth of time to find a passage and wait for its first bytes
 _PROBE = 3300  # tokens' worth of time, at width 128, for each query token to read one more list
-_THINNING = 0.7  # probes grow as this power of how much a filter thins the lists
+_THINNING = 0.55  # probes grow as this power of how much a filter thins the lists
 _USUAL_REPETITIONS = 6  # that a scan of some tens of thousands of passages reads
 _PROBES = 20.0  # that a million tokens need, for a recall of 0.95
 
