@@ -97,7 +97,7 @@ def shortlist(
 
 @inner
 def _in_frame(query: np.ndarray, frame_address: int) -> tuple[np.ndarray, np.ndarray]:
-    """The query's tokens in a stratum's frame, padded, and scaled to an average length of 1; their lengths."""
+    """The query's tokens in a stratum's frame, scaled to an average length of 1; and their lengths."""
     count, dim = query.shape
     frame = carray(pointer(frame_address), (4, dim), np.float32)
     tokens = zeros((count, -(-dim // lists.WIDTH_UNIT) * lists.WIDTH_UNIT), np.float32)
