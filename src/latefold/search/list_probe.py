@@ -40,8 +40,9 @@ class Tuning(NamedTuple):
     caution: float = 1.4  # the misses further down, for each one in the latter half of what was scored
 
     def for_recall(self, recall: float) -> "Tuning":
-        """The last few misses lie further down than the usual ones."""
-        return self._replace(caution=self.caution * max(1, 0.05 / max(1 - recall, 1e-9)) ** 0.7)
+        """The last few misses lie further down than the usual ones, or hang on a token that a sum hides."""
+        strictness = max(1, 0.05 / max(1 - recall, 1e-9))
+        return self._replace(alike=1 - (1 - self.alike) / strictness**0.4, caution=self.caution * strictness)
 
 
 class ListProbe(NamedTuple):

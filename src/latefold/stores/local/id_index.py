@@ -28,6 +28,9 @@ class IdIndex:
         self._hashes = expect(arrays, "id_hashes", np.int64, count)
         self._entries = self._hashes.data
 
+    def __len__(self) -> int:
+        return len(self._order)
+
     def find(self, id: str, hashed: int) -> int | None:
         at = bisect_left(self._entries, hashed)
         if at == len(self._entries) or self._entries[at] & ~_ROW != hashed:

@@ -35,6 +35,7 @@ if os.name == "posix":
     _LIBC.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
     _LIBC.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
+_DIRECTORY = 1 << 13  # bytes at a file's end, which are all that opening it reads
 _AHEAD = 1 << 17  # bytes: Linux may read no more than this for one request
 
 
@@ -44,7 +45,9 @@ def mapped(file: BinaryIO) -> memoryview:
         raise ValueError("it is empty")
     if os.name != "posix":
         return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    return np.asarray(_Pages(file.fileno(), size)).data
+    pages = np.asarray(_Pages(file.fileno(), size))
+    expect_random(pages[-_DIRECTORY:])
+    return pages.data
 
 
 def expect_random(array: np.ndarray) -> None:

@@ -19,7 +19,7 @@ from ...training.drift import sample_rows
 from ...training.trained_state import TrainedState
 from .array_file import StoredFile
 from .overlay import Overlay
-from .segment import Rows, Segment
+from .segment import INDEXED_ROWS, Rows, Segment
 from .stored_metadata import read_metadata
 from .token_lists import Build, TokenLists
 
@@ -116,6 +116,8 @@ class LiveSegment:
 
     @cached_property
     def documents(self) -> int:
+        if self.survivors is None and len(self.segment) >= INDEXED_ROWS and not self.segment.is_outdated:
+            return len(self.segment.id_index)  # which reads no rows
         return int(np.count_nonzero(self.alive & (self.segment.passages == 0)))
 
     @cached_property
