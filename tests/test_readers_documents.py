@@ -49,7 +49,8 @@ def test_a_slide_is_a_document_that_knows_its_number(tmp_path, name, make):
 
 def test_a_sound_file_without_text_is_not_a_fault(tmp_path):
     scan = write_pdf(tmp_path / "scan.pdf", "").read_bytes()
-    for name, content in {"a.pdf": scan, "a.docx": docx("", ""), "a.pptx": pptx(("", ""))}.items():
+    files = {"a.pdf": scan, "a.docx": docx("", ""), "a.pptx": pptx(("", "")), "template.pptx": pptx()}
+    for name, content in files.items():
         with pytest.raises(readers.NoText, match=f"{name}: .*no text"):
             read(tmp_path / name, content)
 

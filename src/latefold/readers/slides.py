@@ -29,10 +29,10 @@ _ODP_DIVIDER = f'<page xmlns="{_ODF}:drawing:1.0"><rect><p xmlns="{_ODF}:text:1.
 def read(path: Path) -> Iterator[Record]:
     check_size(path)
     content, mark = read_bytes(path), uuid.uuid4().hex
-    office.convert(content)  # which names what is wrong with a locked or damaged deck
     try:
         divided = _divided(content, mark)
     except (zipfile.BadZipFile, KeyError, ParseError, RuntimeError) as error:
+        office.convert(content)  # which names what is wrong with a locked or damaged deck
         raise ValueError("not a deck of slides, or a damaged one; download or export it again") from error
     slides = list(map(office.tidy, re.split(rf"(?m)^[# ]*{mark}$", office.convert(divided))[1:]))
     if all(map(is_blank, slides)):
@@ -66,7 +66,7 @@ def _divided(content: bytes, mark: str) -> bytes:
 
 def _interleaved(part: bytes, parent: str, child: str, divider: Element) -> bytes:
     root = fromstring(part)
-    if (slides := root.find(f".//{{*}}{parent}")) is None:
-        raise KeyError(parent)
+    if (slides := root.find(f".//{{*}}{parent}")) is None or not len(slides):
+        raise NoText("the deck has no slides")
     slides[:] = [each for slide in slides.findall(f"{{*}}{child}") for each in (divider, slide)]
     return tostring(root)

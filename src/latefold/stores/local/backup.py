@@ -66,7 +66,9 @@ def _copy(snapshot: Snapshot, transaction: Transaction) -> None:
         live.check()
         if live.survivors is None and not (live.overlay and live.segment.is_encoded):
             file = (
-                transaction.store_updated(live) if live.overlay else transaction.store_copy(live.segment.data)
+                transaction.files.updated(live, transaction.settings.dim or 0)
+                if live.overlay
+                else transaction.files.copy(live.segment.data)
             )
             transaction.keep(file, live.partition)
             names[live.segment.name] = file.name
@@ -76,7 +78,7 @@ def _copy(snapshot: Snapshot, transaction: Transaction) -> None:
     for lists in snapshot.lists:
         if names.keys() >= set(lists.segments):
             lists.check()
-            directory, *shards = (transaction.store_copy(file.data) for file in lists.files)
+            directory, *shards = (transaction.files.copy(file.data) for file in lists.files)
             segments = tuple(map(names.__getitem__, lists.segments))
             transaction.lists.append(TokenLists(directory, tuple(shards), segments, lists.dim))
     list_policy.finish_bulk_load(transaction)

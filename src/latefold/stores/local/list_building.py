@@ -41,7 +41,7 @@ def start(transaction: Transaction, chosen: list[LiveSegment]) -> Build:
     firsts = np.cumsum([0, *(len(live.segment) for live in chosen)])
     plan = {"alive": np.concatenate([live.alive for live in chosen]).view(np.uint8), "firsts": firsts}
     sources = tuple(StoredFile(live.segment.name, live.segment.data) for live in chosen)
-    return Build(transaction.store(plan), transaction.store(groups.arrays()), sources)
+    return Build(transaction.files.arrays(plan), transaction.files.arrays(groups.arrays()), sources)
 
 
 def complete(transaction: Transaction, chosen: list[LiveSegment]) -> None:
@@ -119,7 +119,7 @@ class _Steps:
             at += 1
         if merged:
             rows = (live.take(run, encodings=False) for live in merged for run in live.batches(self._dim))
-            parts.append(self._transaction.store_segment(rows))
+            parts.append(self._transaction.files.segment(rows))
         return replace(self._build, copied=at, parts=tuple(parts))
 
     def _slices(self, done: int) -> Iterator[tuple[Segment, np.ndarray, int]]:
@@ -164,8 +164,12 @@ class _Steps:
             "strata": np.concatenate(places),
             "sketches": np.concatenate(sketches),
         }
-        stored = self._build.groups if groups is self._groups else self._transaction.store(groups.arrays())
-        return replace(self._build, groups=stored, runs=(*self._build.runs, self._transaction.store(run)))
+        stored = (
+            self._build.groups if groups is self._groups else self._transaction.files.arrays(groups.arrays())
+        )
+        return replace(
+            self._build, groups=stored, runs=(*self._build.runs, self._transaction.files.arrays(run))
+        )
 
     def _cluster(self, done: int) -> Build:
         build, count = self._build, len(self._groups.centroids)
@@ -190,7 +194,7 @@ class _Steps:
 
         parallel_for(work, len(blocks), self._transaction.threads)
         counts = np.array([block[1:] for block in blocks], np.int32)
-        shard = self._transaction.store({"counts": counts}, (block[0] for block in blocks))
+        shard = self._transaction.files.arrays({"counts": counts}, (block[0] for block in blocks))
         return replace(build, shards=(*build.shards, shard))
 
     def _install(self) -> None:
@@ -214,7 +218,7 @@ class _Steps:
             "shard_starts": np.cumsum([0, *map(len, counts)]),
         }
         names = tuple(part.name for part in parts)
-        lists = TokenLists(self._transaction.store(directory), build.shards, names, self._dim)
+        lists = TokenLists(self._transaction.files.arrays(directory), build.shards, names, self._dim)
 
         alive, updates = self._changes()
         sources, copies = {file.name for file in build.sources}, []

@@ -45,7 +45,7 @@ def take_step(transaction: Transaction) -> bool:
         return True
     for live in transaction.segments:
         if live.is_much_updated and not live.segment.is_encoded:
-            transaction.substitute(live, transaction.store_updated(live), {})
+            transaction.substitute(live, transaction.files.updated(live, transaction.settings.dim or 0), {})
             return True
     return False
 

@@ -92,5 +92,6 @@ def _review(transaction: Transaction, segments: list[LiveSegment], retrain: bool
             if live in free:
                 transaction.refold(live)
             else:  # the build goes on, or data that keeps drifting would never let one finish
-                transaction.substitute(live, transaction.store_refolded(live.segment), live.updates())
+                copy = transaction.files.refolded(live.segment, transaction.trained, transaction.threads)
+                transaction.substitute(live, copy, live.updates())
     return retrain

@@ -1,7 +1,7 @@
 """A change to an index, which nobody sees until it is committed."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Set
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, BinaryIO
@@ -22,6 +22,7 @@ from ...training.trained_state import Shape, TrainedState, default_shape
 from ..protocol import check_width
 from . import array_file
 from .array_file import StoredFile
+from .new_files import NewFiles
 from .segment import Encodings, Rows, Segment, SegmentWriter
 from .snapshot import LiveSegment, Snapshot, row_count
 from .storage import Storage
@@ -37,7 +38,7 @@ class Transaction(ExitStack):
     ) -> None:
         """`prefers_lists` is false for a writer that searches on a device, which needs encodings."""
         super().__init__()
-        self._storage, self._base = storage, snapshot
+        self._storage, self._base, self.files = storage, snapshot, NewFiles(storage)
         self.threads, self.prefers_lists = threads, prefers_lists
         self.lists, self.build = list(snapshot.lists), snapshot.build
         self.added_rows = self.added_tokens = 0
@@ -141,24 +142,6 @@ class Transaction(ExitStack):
             sets = self.trained.tokens.decode(old.records, old.lengths)
             self._fold(old.fields, sets, Moments(sets), old.records)
 
-    def store_updated(self, live: LiveSegment) -> StoredFile:
-        """A copy of a segment without encodings, with its latest metadata. Every row keeps its number."""
-        assert self.trained
-        batches = replace(live, survivors=None).batches(self.trained.tokens.dim)
-        return self.store_segment(live.take(rows, encodings=False) for rows in batches)
-
-    def store_refolded(self, segment: Segment) -> StoredFile:
-        """A copy of a segment with new encodings. Every row keeps its number."""
-        trained = self.trained
-        assert trained
-
-        def refolded(rows: np.ndarray) -> Rows:
-            old = segment.take(rows, encodings=False)
-            sets = trained.tokens.decode(old.records, old.lengths)
-            return replace(old, encodings=Encodings.of(sets, trained, self.threads))
-
-        return self.store_segment(map(refolded, LiveSegment.whole(segment, 0).batches(trained.tokens.dim)))
-
     def substitute(self, live: LiveSegment, copy: StoredFile, texts: dict[int, str]) -> None:
         """Put a row-for-row copy, with these updates, in a segment's place under any lists or build."""
         assert self.trained
@@ -180,32 +163,6 @@ class Transaction(ExitStack):
         if live.rows:
             self.segments.append(live.updated(texts) if texts else live)
             self._deleted[segment.name], self._updated[segment.name] = deleted, texts
-
-    def store(self, arrays: Mapping[str, np.ndarray], head: Iterable[np.ndarray] = ()) -> StoredFile:
-        """Write a file of arrays. It is kept only if the commit names it."""
-        name, file = self._storage.create()
-        with file:
-            writer = array_file.Writer(file)
-            for piece in head:
-                writer.write(piece)
-            writer.finish(arrays)
-            return StoredFile(name, self._storage.seal(file))
-
-    def store_segment(self, batches: Iterable[Rows]) -> StoredFile:
-        """`store` for one segment, which does not join the index."""
-        name, file = self._storage.create()
-        with file:
-            writer = SegmentWriter(array_file.Writer(file))
-            for rows in batches:
-                writer.append(rows)
-            writer.finish()
-            return StoredFile(name, self._storage.seal(file))
-
-    def store_copy(self, data: memoryview) -> StoredFile:
-        name, file = self._storage.create()
-        with file:
-            file.write(data)
-            return StoredFile(name, self._storage.seal(file))
 
     def keep(self, file: StoredFile, partition: int) -> None:
         """Add a stored segment to the index."""
@@ -273,7 +230,7 @@ class Transaction(ExitStack):
         self.flush()
         if self.trained is not self._base.trained:
             assert self.trained
-            self.change(trained_file=self.store(self.trained.arrays()).name)
+            self.change(trained_file=self.files.arrays(self.trained.arrays()).name)
         names = {live.segment.name for live in self.segments}
         lists = tuple(each for each in self.lists if not names.isdisjoint(each.segments))
         build = self.build if self.build and any(file.name in names for file in self.build.sources) else None
