@@ -67,6 +67,6 @@ def _divided(content: bytes, mark: str) -> bytes:
 def _interleaved(part: bytes, parent: str, child: str, divider: Element) -> bytes:
     root = fromstring(part)
     if (slides := root.find(f".//{{*}}{parent}")) is None or not len(slides):
-        raise NoText("the deck has no slides")
+        raise NoText("the deck has no slides, and so no text")
     slides[:] = [each for slide in slides.findall(f"{{*}}{child}") for each in (divider, slide)]
     return tostring(root)
