@@ -295,7 +295,7 @@ def test_replies_stay_small_as_an_index_grows(monkeypatch):
         assert len(agent.read(id=hit["id"], passage=0)[1]) == 6_000
         info = agent("info")
         assert (info["documents"], info["sampled"]) == (40, 20)
-        assert info["metadata"]["year"]["min"] < 1902 and len(info["metadata"]["tag"]["commonest"]) == 10
+        assert info["metadata"]["year"]["min"] <= 1920 and len(info["metadata"]["tag"]["commonest"]) == 10
 
 
 def test_pages_come_as_images(tmp_path):

@@ -204,9 +204,9 @@ def test_a_store_that_is_closed_under_a_call_says_so(tmp_path, where):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_many_segments_take_few_descriptors_and_are_unmapped_when_replaced(tmp_path, monkeypatch):
     def maps():
-        return sum(
-            str(tmp_path) in line and ".latefold" in line
-            for line in Path("/proc/self/maps").read_text().splitlines()
+        lines = Path("/proc/self/maps").read_text().splitlines()
+        return len(
+            {line.split(maxsplit=5)[-1] for line in lines if str(tmp_path) in line and ".latefold" in line}
         )
 
     with monkeypatch.context() as patch:

@@ -51,7 +51,8 @@ class SourceFile:
     @property
     def version(self) -> Metadata:
         """The part of a document's note that all of this file's documents share."""
-        return {"stamp": self.stamp, "inode": str(self.stat.st_ino), "documents": self.documents}
+        identity = {"inode": str(self.stat.st_ino), "time": str(self.stat.st_mtime_ns)}
+        return {"stamp": self.stamp, "documents": self.documents} | identity
 
     def texts(self) -> Iterator[Record]:
         """Its documents, with "" as the text of an empty one."""

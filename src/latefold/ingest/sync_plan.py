@@ -191,8 +191,7 @@ class SyncPlan:
 
 def is_renamed(stored: Document, file: SourceFile) -> bool:
     """Whether this very file gave the document, under a path that is now gone."""
-    source, inode = stored.metadata.get("source"), note_of(stored.metadata).get("inode")
-    if not (isinstance(source, str) and os.path.isabs(source) and inode == file.version["inode"]):
-        return False
-    # A new file may get a deleted one's inode, but hardly its time too.
-    return stored.metadata.get("source_modified") == file.facts["source_modified"] and is_gone(source)
+    source, note = stored.metadata.get("source"), note_of(stored.metadata)
+    # A new file may get a deleted one's inode, and within the same second, but not its very time.
+    is_same = all(note.get(key) == file.version[key] for key in ("inode", "time"))
+    return is_same and isinstance(source, str) and os.path.isabs(source) and is_gone(source)

@@ -75,7 +75,7 @@ def _opened(path: Path) -> Iterator["Image"]:
             yield picture
     except pillow.DecompressionBombError as error:
         raise ValueError("the picture has too many pixels; scale it down") from error
-    except (pillow.UnidentifiedImageError, KeyError, SyntaxError, TypeError) as error:
+    except (pillow.UnidentifiedImageError, LookupError, SyntaxError, TypeError) as error:
         raise ValueError("not a picture, or a damaged one; download or export it again") from error
 
 
