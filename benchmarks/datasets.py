@@ -13,7 +13,7 @@ and may end in:
                   and the first 200 queries
     :e5-128       the same, projected to width 128
     :int8         embedded here even where vectors are ready; likewise :float32
-    :40000        the first 40,000 documents, or any other number, and the first 300 queries; embedded in
+    :40000        the first 40,000 documents, or any other number, and up to 300 judged queries; embedded in
                   float16 shards, which every number shares
     :tiny         the first 300 documents and 20 queries, to try a benchmark out
 
@@ -185,7 +185,9 @@ def _colbert(folder: Path, runtime: str | None = None) -> tuple[Sets, Sets]:
 def _head(folder: Path, count: int) -> tuple[Sets, Sets]:
     vectors, (documents, queries) = shards(folder, count), _texts(folder)
     asked = dict(zip(queries, vectors.queries(), strict=True))
-    return dict(zip(islice(documents, count), vectors, strict=True)), _first(asked, 300)
+    return dict(zip(islice(documents, count), vectors, strict=True)), _first(
+        asked, 300 if _qrels(folder) else None
+    )
 
 
 def _e5(folder: Path) -> tuple[Sets, Sets]:

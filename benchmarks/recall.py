@@ -54,10 +54,10 @@ def shortfalls(
     }
 
 
-def rows(source: str, names: list[str], count: int) -> Iterator[list[object]]:
+def rows(source: str, names: list[str], asked: slice) -> Iterator[list[object]]:
     data = load(source)
     for name in names:
-        documents, queries = CASES[name](data.documents, data.queries[:count], np.random.default_rng(1))
+        documents, queries = CASES[name](data.documents, data.queries[asked], np.random.default_rng(1))
         with indexed(documents) as index:
             margins = shortfalls(index, documents, queries)
         yield [name, *(f"{margins[each]:+.3f}" if each in margins else "" for each in SETTINGS)]
@@ -68,11 +68,13 @@ def main() -> None:
     parser.add_argument("sources", nargs="*", metavar="SOURCE", default=["cranfield", "arguana"])
     parser.add_argument("--case", action="append", choices=CASES, help="all by default")
     parser.add_argument("--queries", type=int, default=200)
+    parser.add_argument("--skip", type=int, default=0, help="queries to pass over, such as those tuned on")
     options = parser.parse_args()
+    asked = slice(options.skip, options.skip + options.queries)
     header = ["Case", *(f"k={k}, {recall}" for k, recall in SETTINGS)]
     for source in options.sources:
         title = f"{Path(source).stem}: recall found, less what was asked or what 8-bit tokens allow"
-        print(table(title, header, rows(source, options.case or list(CASES), options.queries)), flush=True)
+        print(table(title, header, rows(source, options.case or list(CASES), asked)), flush=True)
 
 
 if __name__ == "__main__":

@@ -73,9 +73,11 @@ def shortlist(
     tokens, own = _in_frame(query, entry[FRAME])
     crowding = _crowding(tokens)
     sums, lengths = _sums(tokens, own, 1 - (1 - source.tuning.alike) / crowding)
-    crowding = min(crowding, _MOST_CROWDING)
-    while crowding * probes[stratum] < source.limits[stratum]:
-        chosen, products, floors = _choose(source, entry, sums, lengths, crowding * probes[stratum])
+    stretch = 1 + np.sqrt(blocks.square(entry[FRAME] + 8 * source.dim, source.dim))
+    # In a narrow cone, which is what stretches a frame, estimates err a little more.
+    doubt = min(crowding, _MOST_CROWDING) * max(1.0, stretch / 2) ** 0.2
+    while doubt * probes[stratum] < source.limits[stratum]:
+        chosen, products, floors = _choose(source, entry, sums, lengths, doubt * probes[stratum])
         rows, gains = _gather(source, entry, sums, chosen, products, floors)
         probes[stratum] *= _WIDER
         trusted = int(len(rows) * max(source.tuning.trusted, len(rows) / entry[ALLOWED]))
@@ -86,7 +88,7 @@ def shortlist(
             listed = min(trusted, listed, entry[ALLOWED], len(positions))
             for i in range(listed):
                 positions[i], estimates[i] = entry[POSITION] + rows[order[i]], gains[order[i]]
-            return listed, crowding * source.tuning.caution
+            return listed, doubt * source.tuning.caution
     probes[stratum], listed = 0, 0
     mask = carray(pointer(entry[MASK]), entry[ROWS], np.uint8)
     for member in carray(pointer(entry[MEMBERS]), entry[COUNT], np.int32):
