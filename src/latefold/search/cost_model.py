@@ -13,7 +13,7 @@ _PASSAGE = 24  # tokens' worth of time to find a passage and wait for its first 
 _PROBE = 3300  # tokens' worth of time, at width 128, for each query token to read one more list
 _THINNING = 0.55  # probes grow as this power of how much a filter thins the lists
 _USUAL_REPETITIONS = 6  # that a scan of some tens of thousands of passages reads
-_PROBES = 20.0  # that a million tokens need, for a recall of 0.95
+_PROBES = 24.0  # that a million tokens need, for a recall of 0.95
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class ListCosts:
         """With no filter."""
         size = (self.tokens * self.rows / self.allowed / 1e6) ** 0.12
         strictness = 0.05 / max(1 - recall, 1e-9)
-        return _PROBES * size * (max(k, FEWEST) / 10) ** 0.3 * strictness ** (1.0 if strictness > 1 else 0.6)
+        return _PROBES * size * (max(k, FEWEST) / 10) ** 0.3 * strictness ** (0.9 if strictness > 1 else 0.6)
 
     def work(self, k: int, recall: float) -> float:
         return self._a_probe * self._probes(k, recall) * (self.rows / self.allowed) ** _THINNING

@@ -32,17 +32,19 @@ class Tuning(NamedTuple):
     """Fitted on the first half of wikipedia's queries."""
 
     alike: float = 0.8  # the cosine from which query tokens are summed
-    groups: float = 2.5  # that a sum opens, times its probes to the power of 0.6
+    groups: float = 2.0  # that a sum opens, times its probes to the power of 0.6
     boost: float = 0.3  # of a centroid's spread: how far its best token is likely to beat it
     margin: float = 1.05  # of the mean boost: how far the floor lies below the promise of the last list read
-    trusted: float = 0.08  # the share of the passages met that may be scored before more lists are read
+    trusted: float = 0.16  # the share of the passages met that may be scored before more lists are read
     start: int = 3  # times the usual first depth
-    caution: float = 1.4  # the misses further down, for each one in the latter half of what was scored
+    caution: float = 1.05  # the misses further down, for each one in the latter half of what was scored
 
     def for_recall(self, recall: float) -> "Tuning":
         """The last few misses lie further down than the usual ones, or hang on a token that a sum hides."""
         strictness = max(1, 0.05 / max(1 - recall, 1e-9))
-        return self._replace(alike=1 - (1 - self.alike) / strictness**0.4, caution=self.caution * strictness)
+        return self._replace(
+            alike=1 - (1 - self.alike) / strictness**0.4, caution=self.caution * strictness**1.15
+        )
 
 
 class ListProbe(NamedTuple):
