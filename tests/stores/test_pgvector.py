@@ -8,8 +8,9 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import traceback
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -204,9 +205,131 @@ def test_a_forked_child_leaves_its_parents_connections_alone(url, admin):
         assert process.exitcode == 0 and len(index) == 30 and backends() >= before
 
 
-def test_a_failure_to_connect_gives_its_reason_and_logs_nothing(url, caplog):
-    assert '"absent" does not exist' in refusal(ConnectionError, url.replace("/postgres?", "/absent?"))
+@pytest.fixture
+def guarded(postgres, table):
+    """A role that must give its password. The role `barred` may not connect at all."""
+    with psycopg.connect(postgres.url) as connection:
+        connection.execute(f"CREATE ROLE {table} LOGIN PASSWORD 'another'")
+    before = (rules := postgres.folder / "pg_hba.conf").read_text()
+    postgres.stop()  # a reload would not say when it had taken effect
+    rules.write_text(f"local all {table} scram-sha-256\nlocal all barred reject\n{before}")
+    postgres.start()
+    return table
+
+
+def test_a_refused_login_gives_its_cause_and_is_not_for_retrying(url, guarded, caplog):
+    for kind, old, new, cause in [
+        (ValueError, "/postgres?", "/absent?", 'database "absent" does not exist'),
+        (PermissionError, "postgres:", "absent:", 'role "absent" does not exist'),
+        (PermissionError, "postgres:", "pg_monitor:", "not permitted to log in"),
+        (PermissionError, "postgres:", "barred:", "pg_hba.conf rejects"),
+        (PermissionError, "postgres:", f"{guarded}:", "password authentication failed"),
+        (PermissionError, "postgres:hunter2", guarded, "no password supplied"),
+    ]:
+        message = refusal(kind, url.replace(old, new))
+        assert cause in message and "repeat" not in message
     assert not caplog.records
+
+
+def test_a_server_with_no_connection_to_spare_is_for_retrying(url, table, admin):
+    admin.execute(f"CREATE ROLE {table} LOGIN CONNECTION LIMIT 0")
+    assert "too many connections" in refusal(ConnectionError, url.replace("//postgres:", f"//{table}:"))
+
+
+def graphs(connection):
+    return connection.execute("SELECT FROM pg_indexes WHERE indexdef LIKE '%USING hnsw%'").rowcount
+
+
+@contextmanager
+def locked(address, name, mode):
+    """Hold a lock until somebody has waited 0.4 seconds for it."""
+
+    def release():
+        waiting = "SELECT FROM pg_locks WHERE NOT granted AND relation = %s::regclass"
+        while not (done.wait(0.01) or holder.execute(waiting, [name]).rowcount):
+            pass
+        done.wait(0.4)
+        holder.rollback()
+
+    with psycopg.connect(address) as holder:
+        holder.execute(f"LOCK {name} IN {mode} MODE")
+        done = threading.Event()
+        (thread := threading.Thread(target=release)).start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+
+
+@pytest.mark.parametrize(
+    ("setting", "place"),
+    [("statement_timeout", "role"), ("lock_timeout", "database"), ("transaction_timeout", "url")],
+)
+def test_maintenance_outlasts_the_servers_timeouts(supabase, table, setting, place):
+    connection, url_of = supabase
+    if not connection.execute("SELECT FROM pg_settings WHERE name = %s", [setting]).rowcount:
+        pytest.skip(f"this PostgreSQL has no {setting}")
+    with Index(address := url_of("owner")) as index:
+        index.add(IDS, SETS)
+        (generation,) = index.store.driver.generations()
+    connection.execute(f"DROP INDEX {(rows := f'latefold_{generation}')}_hnsw")
+    if place == "url":
+        address += f"&options=-c{setting}%3D300"
+    else:
+        target = f"ROLE owner IN DATABASE {table}" if place == "role" else f"DATABASE {table}"
+        connection.execute(f"ALTER {target} SET {setting} = 300")
+    with Index(address) as index:
+        driver = index.store.driver
+        for work, left in [
+            (lambda: driver.compact(generation, everything=False), 1),
+            (lambda: driver.compact(generation, everything=True), 1),
+            (lambda: driver.drop(generation), 0),
+        ]:
+            with locked(url_of("postgres"), rows, "SHARE UPDATE EXCLUSIVE"):
+                work()
+            assert graphs(connection) == left
+            for _ in range(3):  # the pool lends its connections in turn
+                assert driver._query(f"SHOW {setting}") == [("300ms",)]
+
+
+@pytest.mark.parametrize("pooler", [False, True])
+def test_a_vacuum_that_fails_or_is_behind_a_pooler_leaves_the_timeouts_on(url, monkeypatch, pooler):
+    def execute(connection, sql, *values, **how):
+        if sql.startswith("VACUUM"):
+            seen.extend(real(connection, "SHOW statement_timeout").fetchone())
+            sql = "SELECT 1 / 0"
+        return real(connection, sql, *values, **how)
+
+    seen, real = [], psycopg.Connection.execute
+    with Index(f"{url}&options=-cstatement_timeout%3D9s") as index:
+        index.add(IDS, SETS)
+        driver = index.store.driver
+        monkeypatch.setattr(psycopg.Connection, "execute", execute)
+        if pooler:
+            monkeypatch.setattr(psycopg.ConnectionInfo, "backend_pid", 0)
+        with pytest.raises(OSError, match="division by zero"):
+            driver.compact(*driver.generations(), everything=True)
+        assert seen == ["9s" if pooler else "0"]
+        assert [driver._query("SHOW statement_timeout") for _ in range(3)] == [[("9s",)]] * 3
+
+
+def test_pgvector_in_a_schema_outside_the_search_path(supabase, caplog):
+    connection, url_of = supabase
+    schema = '"Our ""ext"", it\'s 100%s; --"'
+    connection.execute(f"RESET ROLE; CREATE SCHEMA {schema}; ALTER EXTENSION vector SET SCHEMA {schema}")
+    connection.execute(f"GRANT USAGE ON SCHEMA {schema} TO owner")
+    with Index(url_of("owner")) as index:
+        index.add(IDS, SETS)
+        assert graphs(connection) == 1 and index.search(SETS[4], 1, candidates=5)[0].id == "4"
+        connection.execute(f"ALTER SCHEMA {schema} RENAME TO moved")
+        index.optimize()
+        assert graphs(connection) == 1 and index.search(SETS[4], 1, candidates=5)[0].id == "4"
+        assert len(tables(connection)) == 2 and not caplog.records
+        assert index.store.driver._query("SHOW search_path") == [('"$user", public',)]
+        connection.execute("REVOKE USAGE ON SCHEMA moved FROM owner")
+        with pytest.raises(PermissionError, match="schema moved"):
+            index.search(SETS[4], 1, candidates=5)
 
 
 def test_a_request_that_gets_no_answer_times_out(url, table, admin):

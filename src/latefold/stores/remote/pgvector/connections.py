@@ -20,6 +20,12 @@ from ..urls import Url
 
 _MAX_CONNECTIONS = 100  # PostgreSQL's own default limit
 _GRACE = 0.25  # seconds to wait for the pool before asking why it has no connection
+# libpq gives no SQLSTATE for a failure to connect, so the lasting ones are known by their words.
+_NO_DATABASE = re.compile('database ".*" does not exist')
+_NO_LOGIN = re.compile(
+    r'role ".*" (does not exist|is not permitted to log in)|authentication failed|no password supplied'
+    r"|no pg_hba\.conf entry|pg_hba\.conf rejects|permission denied for database"
+)
 
 # A pool logs its failures, secrets included. We raise our own, so drop the records about our pools.
 logging.getLogger("psycopg.pool").addFilter(lambda record: not re.search("[<']latefold", record.getMessage()))
@@ -79,13 +85,24 @@ class Connections:
         self._pools[pid].open()
         return self._pools[pid]
 
+    def _try_connecting(self) -> None:
+        """The pool connects in the background and hides its errors. This raises the reason at once."""
+        try:
+            Connection.connect(**self._options).close()
+        except psycopg.OperationalError as error:
+            refused = f"{self._url.shown} refused the connection ({self._url.hide(error)})"
+            if _NO_DATABASE.search(str(error)):
+                raise ValueError(f"{refused}: create the database, or correct its name in the URL") from None
+            if _NO_LOGIN.search(str(error)):
+                raise PermissionError(f"{refused}: check the role, its password and its access") from None
+            raise
+
     def _take(self, pool: ConnectionPool[Connection]) -> Connection:
         while True:
             try:
                 connection = pool.getconn(_GRACE)
             except PoolTimeout:
-                # The pool connects in the background and hides its errors. This raises the reason at once.
-                Connection.connect(**self._options).close()
+                self._try_connecting()
                 connection = pool.getconn()
             if not connection.was_dropped():  # the pool's own `check` sleeps between dropped connections
                 return connection

@@ -20,6 +20,7 @@ from ..driver import Field, Found, Gone, HasAny, Row, TermFilter
 from ..urls import Url
 from . import privileges
 from .connections import Connection, Connections
+from .settings import FIND_PGVECTOR, NO_TIMEOUTS, no_session_timeouts
 
 _MARK = "A latefold index. Change it only through latefold."
 _LOCK = 0x6C61_7465_666F_6C64  # of PostgreSQL's advisory locks: "latefold"
@@ -158,6 +159,7 @@ class Pgvector:
 
     def drop(self, generation: str) -> None:
         with self._use() as connection, connection.transaction():
+            connection.execute(NO_TIMEOUTS)
             if connection.execute(f"DELETE FROM {self._state_table} WHERE name = %s", [generation]).rowcount:
                 connection.execute(f"DROP TABLE IF EXISTS {self._rows(generation)}")
                 for kept in self._generations(connection):  # for a role that was let in during the retraining
@@ -196,13 +198,13 @@ class Pgvector:
             indexed = self._indexed(generation)
             with self._use(timed=False) as connection:
                 connection.execute(
-                    f"LOCK {table} IN SHARE ROW EXCLUSIVE MODE;"
+                    f"{NO_TIMEOUTS}{FIND_PGVECTOR}LOCK {table} IN SHARE ROW EXCLUSIVE MODE;"
                     f"CREATE INDEX IF NOT EXISTS {graph} ON {table} USING hnsw ({indexed} bit_hamming_ops)"
                     " WITH (m = 32, ef_construction = 96);"  # the defaults lose 7% more hits at 100,000 rows
                     f"ANALYZE {table} (key, terms)"
                 )
         if everything:
-            with self._use(timed=False) as connection:
+            with self._use(timed=False) as connection, no_session_timeouts(connection):
                 connection.execute(f"VACUUM ANALYZE {table} (key, terms)")
 
     def nearest(
@@ -213,7 +215,7 @@ class Pgvector:
         with self._use() as connection:
             # One message is one transaction. The planner takes these distances for far cheaper than they are.
             cursor = connection.execute(
-                f"SET LOCAL hnsw.ef_search = {min(limit, _MAX_EF)};"
+                f"{FIND_PGVECTOR}SET LOCAL hnsw.ef_search = {min(limit, _MAX_EF)};"
                 "SET LOCAL hnsw.iterative_scan = relaxed_order;"
                 f"SET LOCAL hnsw.max_scan_tuples = {20_000 + 20 * limit};"
                 "SET LOCAL hnsw.scan_mem_multiplier = 8; SET LOCAL enable_seqscan = off; SET LOCAL jit = off;"
