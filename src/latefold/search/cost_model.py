@@ -1,4 +1,7 @@
-"""What a search costs, and how to divide that between scan and rerank. It affects time, never recall."""
+"""What a search costs, and how to divide that between shortlist and rerank.
+
+A scan's choices affect only time. The first probes of token lists affect recall too.
+"""
 
 from dataclasses import dataclass
 
@@ -59,7 +62,7 @@ class CostModel:
 
 @dataclass(frozen=True)
 class ListCosts:
-    """The same for token lists. Probes that prove too few are raised, so these are only first guesses."""
+    """The same for token lists. A search raises its probes if it has to rerank far."""
 
     dim: int
     rows: int

@@ -82,7 +82,7 @@ def shortlist(
         chosen, products, floors = _choose(source, entry, sums, lengths, doubt * probes[stratum])
         rows, gains = _gather(source, entry, sums, chosen, products, floors)
         probes[stratum] *= _WIDER
-        trusted = int(len(rows) * max(source.tuning.trusted, len(rows) / entry[ALLOWED]))
+        trusted = int(len(rows) * max(source.tuning.trusted / doubt, len(rows) / entry[ALLOWED]))
         if trusted >= min(wanted, entry[ALLOWED]):
             order, listed, ceiling = empty(len(rows) + 1, np.int32), np.int64(0).item(), -EXCLUDED
             while listed < min(trusted, len(rows)):
@@ -90,7 +90,7 @@ def shortlist(
             listed = min(trusted, listed, entry[ALLOWED], len(positions))
             for i in range(listed):
                 positions[i], estimates[i] = entry[POSITION] + rows[order[i]], gains[order[i]]
-            return listed, doubt * source.tuning.caution
+            return listed, doubt**2 * source.tuning.caution
     probes[stratum], listed = 0, 0
     mask = carray(pointer(entry[MASK]), entry[ROWS], np.uint8)
     for member in carray(pointer(entry[MEMBERS]), entry[COUNT], np.int32):
