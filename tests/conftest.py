@@ -25,3 +25,19 @@ def postgres():
         )
     with temporary_server("fsync=off") as server:
         yield server
+
+
+@pytest.fixture
+def scored(monkeypatch):
+    """How many passages each query of a local index has scored."""
+    from latefold.search import cascade
+
+    counts, search = [], cascade.search
+
+    def counted(*arguments):
+        results = search(*arguments)
+        counts.extend(results[2])
+        return results
+
+    monkeypatch.setattr(cascade, "search", counted)
+    return counts

@@ -5,7 +5,6 @@ import oracle
 import pytest
 
 from latefold import Index
-from latefold.search import cascade
 
 COUNT = 1500
 OLD, NEW = (oracle.cone(oracle.topical(seed, COUNT, 64, 32), seed) for seed in (1, 2))
@@ -19,23 +18,16 @@ def add(index, age, start=0, stop=COUNT):
 
 
 @pytest.fixture
-def check(monkeypatch):
+def check(scored):
     """Assert a default search's recall, and that it scores at most `most` passages a query."""
-    depths, search = [], cascade.search
-
-    def counted(*arguments):
-        found = search(*arguments)
-        depths.extend(found[2])
-        return found
 
     def check(index, age, most=COUNT // 3, floor=0.91):
-        depths.clear()
+        scored.clear()
         ids, queries = index.ids(), QUERIES[age]
         table = oracle.score_table(queries, [HELD[id] for id in ids])
         assert oracle.recall(index.search_many(queries), table, ids) >= floor
-        assert 0 < sum(depths) / len(queries) <= most
+        assert 0 < sum(scored) / len(queries) <= most
 
-    monkeypatch.setattr(cascade, "search", counted)
     return check
 
 

@@ -11,7 +11,7 @@ from benchmarks import hard
 from benchmarks.recall import exact_scores, found, indexed, shortfalls
 from latefold import Index
 from latefold.kernels.accumulation import sum_of_best
-from latefold.search import cascade, cost_model
+from latefold.search import cost_model
 
 SETTINGS = [(1, 0.95), (10, 0.9), (10, 0.95), (10, 0.99), (100, 0.95)]
 CASES = ["as it is", "40 near-copies", "0.1% of tokens x3", "token norms, sigma 0.5", "2 regions", "cone"]
@@ -29,20 +29,6 @@ def forced(monkeypatch):
 def collection(shared):
     data = runpy.run_path(shared / "data" / "vectors.py")["load"]("selqa")
     return np.split(data["tokens"], data["offsets"][1:-1])[:8000], list(data["queries"][:40])
-
-
-@pytest.fixture
-def scored(monkeypatch):
-    """How many passages each query has scored."""
-    counts, search = [], cascade.search
-
-    def counted(*arguments):
-        results = search(*arguments)
-        counts.extend(results[2])
-        return results
-
-    monkeypatch.setattr(cascade, "search", counted)
-    return counts
 
 
 @pytest.mark.parametrize("name", CASES)
