@@ -4,6 +4,7 @@ Ray starts a head of its own wherever it is used unconnected, so each function h
 """
 
 import json
+import logging
 import os
 import pickle
 import re
@@ -11,11 +12,12 @@ import socket
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from . import readers
+from . import models, readers
 from .core.extras import require
 from .ingest.file_keys import with_user_keys
 from .ingest.source_file import SourceFile
@@ -25,6 +27,12 @@ from .stores import capabilities
 
 _BATCH = 64  # documents in one write, which is the most that a lost worker has to repeat
 _RETRY_DELAYS = (1, 5, 25)  # seconds before each new try, while the database is down
+
+# A worker has one CPU, and the model runs on it. Each of these libraries would otherwise start a thread for
+# every core of the node, in every worker. Ray limits only OpenMP, and only if the node has not set that.
+_ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL", "NUMBA")} | {
+    "TOKENIZERS_PARALLELISM": "false"
+}
 
 
 def find_head(address: str) -> str:
@@ -111,26 +119,30 @@ def index(
     token_bits: int | None = None,
     passage_length: int | None = None,
     pool: int | None = None,
+    runtime: str | None = None,
     workers: int | None = None,
     progress: Callable[[int], None] | None = None,
+    notify: Callable[[str], None] | None = None,
 ) -> int:
     """Add or replace a Ray dataset's documents, and return how many were new or changed.
 
     Its columns are `id`, `text` and, if wanted, `metadata` (an object, or its JSON). Each of the `workers`
-    takes a GPU, or a CPU if the cluster has none. A batch or the whole call may be repeated: what is stored
-    already is skipped. `progress` is called with the number of characters in each finished batch.
+    takes a GPU if the model can run on the cluster's, and otherwise one CPU. A batch or the whole call may be
+    repeated: what is stored already is skipped. `progress` is called with the number of characters in each
+    finished batch. The first notice of text that the model cannot read goes to `notify`, or else to the log.
     """
     check_shared(url)
-    ray = _connected()
-    actors = _actor_pool(ray.cluster_resources(), workers)
+    ray, runtime = _connected(), models.check_runtime(runtime)
+    actors = _actor_pool(ray, workers, runtime)
     if model is not None and Path(model).is_dir():
         model = Path(model).resolve()
-    Retriever(url, model=model, token_bits=token_bits, passage_length=passage_length, pool=pool).close()
+    settings: dict[str, Any] = {"model": model, "passage_length": passage_length, "pool": pool}
+    Retriever(url, token_bits=token_bits, **settings).close()
 
     def open_index() -> Retriever:
         # A closure keeps the URL's password out of Ray's logs. A node that reaches some other database,
         # as `localhost` may lead it to, finds no index there instead of making one.
-        return Retriever(url, model=model, passage_length=passage_length, pool=pool, threads=1, create=False)
+        return Retriever(url, runtime=runtime, create=False, **settings)
 
     done = documents.repartition(target_num_rows_per_block=_BATCH).map_batches(
         _Writer,
@@ -142,12 +154,15 @@ def index(
     )
     done.context.raise_original_map_exception = True
     done.context.enable_progress_bars = False
-    written = 0
+    written, warned = 0, False
     try:
         for batch in done.iter_batches(batch_size=None, prefetch_batches=0):
             written += int(batch["written"].sum())
             if progress:
                 progress(int(batch["characters"].sum()))
+            if not warned and (notice := next(filter(None, batch["notice"]), None)):
+                warned = True
+                (notify or partial(logging.getLogger("latefold").warning, "latefold: %s"))(str(notice))
     except ray.exceptions.RayTaskError as error:
         raise error.cause from error
     return written
@@ -161,8 +176,11 @@ def _connected() -> ModuleType:
     return ray
 
 
-def _actor_pool(resources: dict[str, float], workers: int | None) -> dict[str, int]:
-    cpus, gpus = int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
+def _actor_pool(ray: ModuleType, workers: int | None, runtime: str | None) -> dict[str, Any]:
+    cpus, gpus = (int(ray.cluster_resources().get(kind, 0)) for kind in ("CPU", "GPU"))
+    # Only a node with a GPU can tell: without torch, its worker would embed on one core.
+    if gpus and not ray.get(ray.remote(num_cpus=0, num_gpus=1)(models.runs_on_gpu).remote(runtime)):
+        gpus = 0
     most = gpus or cpus - max(1, cpus // 32)  # with no CPU left to read on, the run would wait for ever
     if most < 1 or not cpus:
         raise ValueError(
@@ -170,22 +188,33 @@ def _actor_pool(resources: dict[str, float], workers: int | None) -> dict[str, i
         )
     if workers is not None and workers not in range(1, most + 1):
         raise ValueError(f"workers is {workers!r}, but this cluster has room for 1 to {most}")
-    return {"size": workers or most, "num_cpus": int(not gpus), "num_gpus": int(bool(gpus))}
+    hidden = {} if gpus else {"CUDA_VISIBLE_DEVICES": ""}  # Ray leaves a node's GPUs in sight of every worker
+    return {
+        "size": workers or most,
+        "num_cpus": int(not gpus),
+        "num_gpus": int(bool(gpus)),
+        "runtime_env": {"env_vars": _ONE_THREAD | hidden},
+    }
 
 
 class _Writer:
     def __init__(self, open_index: Callable[[], Retriever]) -> None:
         self._open = open_index  # not called yet: Ray restarts an actor whose constructor raises
         self._retriever: Retriever | None = None
+        self._notice = ""
 
-    def __call__(self, batch: Any) -> dict[str, list[int]]:
+    def __call__(self, batch: Any) -> dict[str, list[Any]]:
         columns = batch.to_pydict()
         if not {"id", "text"} <= columns.keys():
             raise ValueError(f"the dataset has the columns {list(columns)}, but needs 'id' and 'text'")
         metadata = columns.get("metadata", [None] * len(batch))
         fields = [json.loads(entry) if isinstance(entry, str) else entry for entry in metadata]
         written = self._add(columns["id"], columns["text"], fields, "from_file" in columns)
-        return {"written": [written], "characters": [sum(map(len, columns["text"]))]}
+        characters = sum(map(len, columns["text"]))
+        return {"written": [written], "characters": [characters], "notice": [self._notice]}
+
+    def _note(self, notice: str) -> None:
+        self._notice = notice
 
     def _add(self, ids: list[str], texts: list[str], metadata: list[Any], from_files: bool) -> int:
         delays = list(_RETRY_DELAYS)
@@ -197,7 +226,7 @@ class _Writer:
                 if from_files:
                     read = map(readers.Record, ids, texts, metadata)
                     fields = [each.metadata for each in with_user_keys(self._retriever.index, read)]
-                return self._retriever.add(ids, texts, metadata=fields)
+                return self._retriever.add(ids, texts, metadata=fields, notify=self._note)
             except ConnectionError:
                 if not delays:
                     raise

@@ -4,7 +4,7 @@ import argparse
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, redirect_stdout
 from copy import deepcopy
 from functools import cache, partial
@@ -185,13 +185,16 @@ def _index_exports(args: argparse.Namespace, files: list[Path], pages: bool) -> 
     return 1 if plan.without_text else 0
 
 
-def _on_ray(args: argparse.Namespace, files: list["SourceFile"], progress: "Progress") -> None:
+def _on_ray(
+    args: argparse.Namespace, files: list["SourceFile"], progress: "Progress", notify: Callable[[str], None]
+) -> None:
     from .. import cluster
 
     with redirect_stdout(sys.stderr), cluster.connect(args.ray):  # Ray prints its workers' status
         settings = {"model": args.model, "passage_length": args.passage_length, "pool": args.pool}
+        documents = cluster.read_planned(files)
         cluster.index(
-            args.index, cluster.read_planned(files), workers=args.workers, progress=progress, **settings
+            args.index, documents, workers=args.workers, progress=progress, notify=notify, **settings
         )
 
 

@@ -27,7 +27,7 @@ _SCANS = 2000  # files without text that are remembered for a source, which is h
 _MANY = 32  # an update takes a commit for each file, which is too slow for many files of few documents
 
 T = TypeVar("T", Record, Document)
-Elsewhere = Callable[[list[SourceFile], Progress], object]
+Elsewhere = Callable[[list[SourceFile], Progress, Callable[[str], None]], object]
 
 
 class Target(Protocol):
@@ -133,7 +133,7 @@ class Sync:
         lost = self._copy({id: id for id in alike} | known, donors)
         new = [*(id for id in wanted if id not in known), *lost]
         if elsewhere and new:
-            elsewhere(list(dict.fromkeys(entries[id].file for id in new)), self._advance)
+            elsewhere(list(dict.fromkeys(entries[id].file for id in new)), self._advance, self._warn)
             return
         twins = {id: twin for id in new if (twin := first.setdefault(entries[id].content, id)) != id}
         self._encode(first.values(), donors)

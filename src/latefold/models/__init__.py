@@ -25,6 +25,7 @@ __all__ = [
     "for_text",
     "load",
     "reads_images",
+    "runs_on_gpu",
 ]
 
 PASSAGE_LENGTH = 300
@@ -62,6 +63,11 @@ def check_runtime(runtime: str | None) -> str | None:
     return asked
 
 
+def runs_on_gpu(runtime: str | None) -> bool:
+    """Whether a text model would run on a GPU in this process."""
+    return check_runtime(runtime) in (None, "torch") and torch_runtime.has_gpu()
+
+
 def reads_images(name: str, revision: str | None = None) -> bool:
     """Whether it is an image model, without loading its weights."""
     return Checkpoint(name, revision).reads_images()
@@ -84,7 +90,7 @@ def _open(name: str, commit: str | None, runtime: str | None) -> Backbone | Imag
     if checkpoint.reads_images():
         return ImageModel(checkpoint)
     layout = layouts.read_layout(checkpoint)
-    if runtime == "torch" or (runtime is None and torch_runtime.has_gpu()):
+    if runtime == "torch" or runs_on_gpu(runtime):
         return torch_runtime.TorchBackbone(checkpoint, layout)
     try:
         return OnnxBackbone(checkpoint, layout, quantize=runtime != "onnx-float32")

@@ -1,10 +1,10 @@
 """Runs a checkpoint on torch, through sentence-transformers: for GPUs, pages and other architectures."""
 
+import os
 import re
 import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,8 @@ def installed() -> bool:
 
 def has_gpu() -> bool:
     # Importing torch takes seconds, which a machine without a GPU should not pay to learn that.
-    if not installed() or (sys.platform == "linux" and not any(Path(each).exists() for each in _GPU_DEVICES)):
+    in_sight = os.environ.get("CUDA_VISIBLE_DEVICES") != "" and any(map(os.path.exists, _GPU_DEVICES))
+    if not installed() or (sys.platform == "linux" and not in_sight):
         return False
     torch = require("torch", extra="torch")
     return bool(torch.cuda.is_available() or torch.backends.mps.is_available())
