@@ -5,6 +5,7 @@ Never regenerate one. For a new format, add it with `python tests/test_formats.p
 
 import multiprocessing
 import os
+import secrets
 import shutil
 import signal
 import sys
@@ -19,6 +20,8 @@ from latefold import Document, Encoder, Index, Passage
 from latefold.search import cost_model
 from latefold.stores.local import segment
 from latefold.stores.local.catalog import FORMAT
+from latefold.stores.remote import state
+from latefold.stores.remote.driver import Unavailable
 
 FORMATS = Path(__file__).with_name("formats")
 KINDS = {
@@ -63,12 +66,30 @@ def write(folder, kind):
         index.update(where={"number": -1}, set={"number": 7})
 
 
+def has_text_index(index):
+    return index.store.driver.text_index(index.store._state.read().generation) is not None
+
+
+def restore(stored, folder, request):
+    """The location of a copy. PostgreSQL's is a `pg_dump --inserts`, and gets a database of its own."""
+    if stored.suffix != ".sql":
+        shutil.copytree(stored, folder)
+        return f"lancedb://{folder}" if stored.name == "lancedb" else folder
+    psycopg, name = pytest.importorskip("psycopg"), f"test_{secrets.token_hex(4)}"
+    with psycopg.connect(url := request.getfixturevalue("postgres").url, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    with psycopg.connect(url := url.replace("/postgres?", f"/{name}?")) as connection:
+        connection.execute(stored.read_text())
+    return url
+
+
 @pytest.mark.parametrize(
     "stored", sorted(FORMATS.glob("*/*")), ids=lambda path: f"{path.parent.name}-{path.name}"
 )
-def test_a_released_format_opens_whole(stored, tmp_path):
-    folder, local = shutil.copytree(stored, tmp_path / "index"), stored.name != "lancedb"
-    with Index(folder if local else f"lancedb://{folder}", create=False) as index:
+def test_a_released_format_opens_whole(stored, tmp_path, request):
+    location = restore(stored, tmp_path / "index", request)
+    local = isinstance(location, Path)
+    with Index(location, create=False) as index:
         assert index.model == {"name": "none"} and len(index) == 45 and "é0" not in index
         assert index.info()["listed_passages"] == 90 * ("lists" in stored.name)
         for number in range(1, 46):
@@ -90,13 +111,16 @@ def test_a_released_format_opens_whole(stored, tmp_path):
         assert index.ids(after="é4", limit=2) == ["é40", "é41"]
         if local:
             index.check()
-            assert index.search(tokens(14), 1, text="word7", where={"number": {"$lt": 9}})[0].id == "é7"
+        assert index.has_words
+        assert index.search(tokens(14), 1, text="word7", where={"number": {"$lt": 9}})[0].id == "é7"
         assert index.update(["é3"], set={"tags": ["b"]}) == 1
         index.put([document(50)])
         if local:  # the first write brings every segment up to this format
             assert not any(live.segment.is_outdated for live in index.store.snapshot.segments)
             index.check()
-    with Index(folder if local else f"lancedb://{folder}", create=False) as index:
+        else:
+            assert has_text_index(index)
+    with Index(location, create=False) as index:
         assert index.info()["format"] == FORMAT and len(index) == 46
         assert index.search(tokens(15), 1, candidates=20)[0].id == "é7"
         assert index.ids(where={"tags": "b"}) == ["é3"]
@@ -140,6 +164,59 @@ def test_a_kill_cannot_spoil_the_migration_of_a_folder(tmp_path):
             assert contents(index) == after and index.search(tokens(15), 1, candidates=20)[0].id == "é7"
             assert {file.name for file in folder.glob("*.latefold")} == set(index.store.snapshot.files())
     assert stages == {(False, True), (True, True), (True, False)}  # before, between and after its two commits
+
+
+def test_a_role_that_may_only_read_searches_by_words_before_and_after_the_migration(tmp_path, request):
+    url, role = restore(FORMATS / "1" / "postgresql.sql", tmp_path, request), f"test_{secrets.token_hex(4)}"
+    with pytest.importorskip("psycopg").connect(url) as connection:
+        connection.execute(f"CREATE ROLE {role} LOGIN; GRANT SELECT ON ALL TABLES IN SCHEMA public TO {role}")
+    with Index(url.replace("postgres@", f"{role}@"), create=False) as reader:
+        before = reader.search(tokens(14), text="word9 part", recall=1.0)
+        assert reader.info()["format"] == 1 and not has_text_index(reader)
+        with Index(url) as owner:
+            assert not has_text_index(owner)
+            owner.update(["é3"], set={"number": 3})
+        assert has_text_index(reader)
+        assert reader.search(tokens(14), text="word9 part", recall=1.0) == before
+        assert reader.search(tokens(14), 1, text="word9")[0].id == "é9"
+
+
+@pytest.mark.parametrize("kind", ["lancedb", "postgresql.sql"])
+def test_a_writer_that_is_cut_off_cannot_spoil_the_migration_of_a_database(
+    kind, tmp_path, request, monkeypatch
+):
+    """It stops after each of the steps in turn, and cannot clean up."""
+
+    def die(*_, **__):
+        raise Unavailable
+
+    def contents(index):
+        return [(each.text, each.vectors.tobytes()) for each in index.get_many(index.ids(after=""))]
+
+    monkeypatch.setattr(state, "HEARTBEAT_TIMEOUT", 0.2)
+    url = restore(FORMATS / "1" / kind, tmp_path / "index", request)
+    with Index(url) as reader:
+        before, migrated = contents(reader), []
+        for step, last in enumerate(["create", "write", "compact", "generations"]):
+            with Index(url) as writer:
+                driver, generation = writer.store.driver, writer.store._state.read().generation
+                call = getattr(driver, last)
+
+                def mortal(*given, driver=driver, call=call, old=generation, **how):
+                    result = call(*given, **how)
+                    if given[:1] != (old,):
+                        driver.state = driver.swap = driver.drop = driver.generations = die
+                        die()
+                    return result
+
+                setattr(driver, last, mortal)
+                writer.update(["é3"], set={"step": step})
+            assert contents(reader) == before and reader.get("é3").metadata["step"] == step
+            assert reader.search(tokens(14), 1, text="word9")[0].id == "é9"
+            migrated.append(has_text_index(reader))
+        assert migrated == [False, False, False, True]
+        reader.optimize()
+        assert contents(reader) == before and len(reader.store.driver.generations()) == 1
 
 
 def test_this_format_has_its_indexes():

@@ -337,14 +337,6 @@ def test_refuses_texts_that_do_not_fit_the_queries():
         Index().search(QUERY, text=b"cat")
 
 
-def test_a_database_refuses(tmp_path):
-    with (
-        Index(f"lancedb://{tmp_path}/db") as index,
-        pytest.raises(ValueError, match="no hybrid search"),
-    ):
-        index.search(QUERY, text="cat")
-
-
 NOTE = (
     "Minutes of the Tuesday maintenance meeting. The night shift reported a slow leak near the loading dock, "
     "and asked for {} at the front desk, which expects an answer next week. The canteen will close early on "

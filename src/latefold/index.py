@@ -87,7 +87,7 @@ class Index:
 
     @property
     def has_words(self) -> bool:
-        """Whether a search can be hybrid: the index is not in a database, and some document has text."""
+        """Whether a search can be hybrid: some document has text."""
         return self.store.has_words
 
     def add(
@@ -276,10 +276,6 @@ class Index:
         return validate(queries, "the query", dim=self.store.dim, holder="this index holds", names=names)
 
     def _texts(self, texts: Iterable[str], count: int) -> list[str]:
-        if not self.capabilities.hybrid:
-            raise ValueError(
-                "an index in a database has no hybrid search: search without it, or use a folder"
-            )
         if isinstance(texts, str) or len(listed := list(texts)) != count:
             raise ValueError(f"texts must be a list with one string for each of the {count} queries")
         for text in listed:

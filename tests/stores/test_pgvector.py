@@ -106,7 +106,7 @@ def test_only_roles_that_were_given_access_have_it(supabase, monkeypatch):
     connection.execute("ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO PUBLIC")
     with Index(url_of("owner")) as index:
         index.add(IDS, SETS)
-        assert let_in(connection) == {"owner": 2}
+        assert let_in(connection) == {"owner": 4}
         assert "GRANT" in refusal(PermissionError, url_of("anon"))
         connection.execute(f'GRANT SELECT ON {", ".join(tables(connection))} TO "{READER}"')
         compact, grant = (
@@ -122,7 +122,7 @@ def test_only_roles_that_were_given_access_have_it(supabase, monkeypatch):
         index.optimize()
     with Index(url_of("owner")), Index(url_of(READER)) as reader, Index(url_of("service_role")) as writer:
         assert tables(connection) != before
-        assert let_in(connection) == {"owner": 2, READER: 2, "service_role": 2}
+        assert let_in(connection) == {"owner": 4, READER: 4, "service_role": 4}
         assert writer.delete(["0"]) == 1 and reader.search(SETS[4], 1, candidates=5)[0].id == "4"
         with pytest.raises(PermissionError):
             reader.delete(["1"])
@@ -138,8 +138,8 @@ def test_an_index_that_has_default_privileges_loses_them_once(
             patch.setattr(f"latefold.stores.remote.pgvector.privileges.{name}", lambda *_: None)
         with Index(url_of("owner")) as index:
             index.add(IDS, SETS)
-    both = ", ".join(tables(connection))
-    connection.execute(f'GRANT SELECT ON {both} TO "{READER}"')
+    every = ", ".join(tables(connection))
+    connection.execute(f'GRANT SELECT ON {every} TO "{READER}"')
     if defaults_changed:
         connection.execute(f"{DEFAULTS} REVOKE ALL ON TABLES FROM anon, authenticated")
     for unable in (url_of(READER), url_of("owner") + "&options=-cdefault_transaction_read_only%3Don"):
@@ -147,12 +147,12 @@ def test_an_index_that_has_default_privileges_loses_them_once(
             assert len(index) == 30 and "anon" in let_in(connection)
 
     Index(url_of("owner")).close()
-    assert let_in(connection) == {"owner": 2, READER: 2}
+    assert let_in(connection) == {"owner": 4, READER: 4}
     assert "anon, authenticated, service_role" in caplog.text
     connection.execute(caplog.messages[0].partition("run: ")[2].replace("the_role", "service_role"))
     with Index(url_of("owner")) as index, Index(url_of("service_role")) as reader:
         index.optimize()
-        assert len(reader) == 30 and let_in(connection) == {"owner": 2, READER: 2, "service_role": 2}
+        assert len(reader) == 30 and let_in(connection) == {"owner": 4, READER: 4, "service_role": 4}
 
 
 def test_a_server_that_goes_down_and_comes_back(url, postgres):

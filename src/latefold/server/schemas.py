@@ -78,7 +78,7 @@ class Options(_Strict):
     recall: float = Field(0.95, gt=0, le=1, description="The share of the exact best hits to find")
     where: _Where = None
     subset: _Ids | None = Field(None, description="Search only these ids")
-    hybrid: bool = Field(False, description="Fuse with BM25. Needs text, and the local store")
+    hybrid: bool = Field(False, description="Fuse with BM25. Needs a text query")
     per_document: int = Field(1, ge=1, le=MAX_K, description="How many passages of a document may be hits")
     group_by: str | None = Field(
         None, max_length=MAX_KEY_CHARACTERS, description="Apply `per_document` to each value of this key"

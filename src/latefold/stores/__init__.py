@@ -19,7 +19,7 @@ DRIVERS = {
 }
 
 
-_LOCAL = Capabilities(backup=True, device=True, hybrid=True, tuning=True)
+_LOCAL = Capabilities(backup=True, device=True, tuning=True)
 
 
 def _url(location: object) -> Url | None:

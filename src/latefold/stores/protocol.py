@@ -69,7 +69,7 @@ class Capabilities:
 
     backup: bool = False  # latefold itself can `check` it and `backup` it
     device: bool = False  # it can be searched on a torch device
-    hybrid: bool = False  # it can rank by words too
+    hybrid: bool = True  # it can rank by words too
     tuning: bool = False  # its encoder's shape is ours to choose, and not set by a database's limits
     cluster: bool = False  # writers on several machines can share it
 
@@ -84,7 +84,7 @@ class Store(Protocol):
 
     @property
     def has_words(self) -> bool:
-        """Whether some document's words are indexed for hybrid search."""
+        """Whether some document has words, which hybrid search needs."""
 
     def bind_model(self, model: dict[str, Any]) -> dict[str, Any]: ...
 

@@ -6,12 +6,10 @@ from itertools import accumulate
 import numpy as np
 
 from ...core.errors import damaged
-from ...search import fusion, phrases, postings
-from .keywords import query_words
+from ...search import fusion, postings
+from ..keyword_query import MOST_READ, NO_WORDS, KeywordQuery, rare_holders
 from .segment import Segment
 from .snapshot import Snapshot
-
-_MOST_READ = 1000  # passages, in looking for one code or name
 
 
 class Corpus:
@@ -32,9 +30,7 @@ class Corpus:
                 self.files.append(segment.keywords.file)
         self.table, self.with_words = np.array(table, np.int64), int(np.count_nonzero(lengths[self.alive]))
         if not self.with_words:
-            raise ValueError(
-                "hybrid search needs words, and this index holds none: add its documents with their text"
-            )
+            raise ValueError(NO_WORDS)
         mean = float(lengths.sum(where=self.alive, dtype=np.float64)) / self.with_words
         self.saturations = fusion.saturations(lengths, mean)
         self.saturations[~self.alive] = np.inf  # so that a deleted row scores 0
@@ -49,16 +45,12 @@ class Corpus:
         return segment.text(own) or ""
 
 
-class TextQuery:
+class TextQuery(KeywordQuery):
     """One query's text, looked up in a corpus."""
 
     def __init__(self, corpus: Corpus, text: str) -> None:
-        self._corpus, self.quoted, self._names = corpus, phrases.quoted(text), phrases.names(text)
-        # Such a phrase may be part of what the index takes for one word, so the index cannot find it.
-        indexed = " ".join(phrase for phrase in self.quoted if not phrases.is_unspaced(phrase))
-        words, (self._words, self._quoted_words, *self._name_words) = query_words(
-            [text, indexed, *self._names]
-        )
+        super().__init__(text)
+        self._corpus, words = corpus, self.words
         joined = np.frombuffer(b"".join(words), np.uint8)
         offsets = np.array([0, *accumulate(map(len, words))], np.int64)
         self._spans, self._holders, fault = postings.find(corpus.table, joined, offsets, corpus.alive)
@@ -69,39 +61,24 @@ class TextQuery:
         """Every row's keyword score, as `fusion` defines it."""
         corpus = self._corpus
         idfs = fusion.idf(corpus.with_words, self._holders)
-        weights = idfs * np.bincount(self._words, minlength=len(idfs))
-        scaled = weights * (unit * fusion.BM25_WEIGHT / (weights.sum() or 1))
-        scores = postings.bm25(corpus.table, self._spans, scaled.astype(np.float32), corpus.saturations)
+        weights = self.weights(idfs, unit).astype(np.float32)
+        scores = postings.bm25(corpus.table, self._spans, weights, corpus.saturations)
         bonuses: dict[int, float] = {}
-        for name, words in zip(self._names, self._name_words, strict=True):
-            rows, documents = self._rare_holders(name, words)
-            if rows:
-                share = min(1, idfs[words].sum() / weights[self._holders > 0].sum())
-                bonus = unit * fusion.name_bonus(name, share, documents)
-                bonuses |= {row: max(bonus, bonuses.get(row, 0)) for row in rows}
+        for name, words in self.names.items():
+            if len(candidates := self._with_all(words)) > MOST_READ:
+                continue
+            texts = ((row, corpus.documents[row], corpus.text(row)) for row in candidates.tolist())
+            if (found := rare_holders(name, texts)) and found[0]:
+                bonus = unit * self.bonus(name, found[1], idfs, self._holders)
+                bonuses |= {row: max(bonus, bonuses.get(row, 0)) for row in found[0]}
         for row, bonus in bonuses.items():
             scores[row] += bonus
         return scores
 
-    def _rare_holders(self, name: str, words: list[int]) -> tuple[list[int], int]:
-        """The rows that hold a code or name, and how many documents they are in. None unless it is rare."""
-        if not words or len(candidates := self._with_all(words)) > _MOST_READ:
-            return [], 0
-        rows, documents = [], set()
-        for row in candidates.tolist():
-            if phrases.holds_name(self._corpus.text(row), name):
-                rows.append(row)
-                documents.add(self._corpus.documents[row])
-                if len(documents) > fusion.RARE:
-                    return [], 0
-        return rows, len(documents)
-
     def with_phrases(self, allowed: np.ndarray) -> list[int]:
         """The allowed rows that hold every quoted phrase."""
-        rows = self._with_all(self._quoted_words) if self._quoted_words else np.flatnonzero(allowed)
-        wanted = list(map(phrases.normalized, self.quoted))
-        texts = ((row, phrases.normalized(self._corpus.text(row))) for row in rows[allowed[rows]].tolist())
-        return [row for row, text in texts if all(phrase in text for phrase in wanted)]
+        rows = self._with_all(self.quoted_words) if self.quoted_words else np.flatnonzero(allowed)
+        return [row for row in rows[allowed[rows]].tolist() if self.holds_phrases(self._corpus.text(row))]
 
     def _with_all(self, words: list[int]) -> np.ndarray:
         rarest_first = np.array(sorted(set(words), key=self._holders.__getitem__), np.int64)

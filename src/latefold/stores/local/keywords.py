@@ -1,66 +1,14 @@
-"""A segment's words, as SQLite's FTS5 splits, stems and indexes them.
+"""A segment's keyword index. It lies in the segment's file, so it is committed and dropped with the text."""
 
-FTS5's lists are copied into the segment's file, so they are committed, replaced and dropped with the text.
-"""
-
-import atexit
-import sqlite3
 from collections.abc import Mapping, Sequence
-from contextlib import closing
-from functools import cache
 from itertools import pairwise
 
 import numpy as np
 
-from ...core import forks
 from ...core.caching import cached_property
 from ...core.errors import damaged
+from ..words import posting_lists
 from .array_file import check_offsets, expect
-
-_SCHEMA = """
-CREATE VIRTUAL TABLE passages USING fts5(text, content='', tokenize='porter unicode61 remove_diacritics 2');
-CREATE VIRTUAL TABLE uses USING fts5vocab(passages, instance);
-"""
-_query_lock = forks.Lock()
-
-
-def _connect() -> sqlite3.Connection:
-    db = sqlite3.connect(":memory:", check_same_thread=False)
-    db.text_factory = bytes  # the stemmer may cut a character in two
-    db.executescript(_SCHEMA)
-    return db
-
-
-@cache
-def _query_connection() -> sqlite3.Connection:
-    """One for all queries, since making it takes longer than a search."""
-    db = _connect()
-    atexit.register(db.close)
-    return db
-
-
-def _invert(db: sqlite3.Connection, texts: Sequence[str | None]) -> list[tuple[bytes, bytes]]:
-    """Each word, in order, and the position of the text for each of its uses, separated by commas."""
-    rows = ((row, text.encode(errors="replace")) for row, text in enumerate(texts) if text)
-    try:
-        db.executemany("INSERT INTO passages (rowid, text) VALUES (?, ?)", rows)
-        return db.execute("SELECT term, group_concat(doc) FROM uses GROUP BY term ORDER BY term").fetchall()
-    finally:
-        db.rollback()
-
-
-def query_words(texts: Sequence[str]) -> tuple[list[bytes], list[list[int]]]:
-    """The words of a query's texts, and each text as positions in that list, in no particular order.
-
-    A query is indexed like any text, so FTS5 never parses it.
-    """
-    with _query_lock, forks.postponed():
-        index = _invert(_query_connection(), texts)
-    positions: list[list[int]] = [[] for _ in texts]
-    for position, (_, uses) in enumerate(index):
-        for text in uses.split(b","):
-            positions[int(text)].append(position)
-    return [word for word, _ in index], positions
 
 
 class Keywords:
@@ -105,21 +53,14 @@ class Keywords:
     @staticmethod
     def arrays(texts: Sequence[str | None]) -> dict[str, np.ndarray]:
         """The keyword index's arrays, or none if the texts have no words."""
-        if not any(texts):
+        words, starts, rows, counts = posting_lists(texts)
+        if not words:
             return {}
-        with forks.postponed(), closing(_connect()) as db:
-            if not (index := _invert(db, texts)):
-                return {}
-        words, uses = zip(*index, strict=True)
-        rows = np.fromstring(b",".join(uses), np.int32, sep=",")
-        firsts = np.arange(len(words) + 1, dtype=np.int64) * len(texts)
-        pairs = np.repeat(firsts[:-1], [each.count(b",") + 1 for each in uses]) + rows
-        pairs, counts = np.unique(pairs, return_counts=True)
         return {
             "words": np.frombuffer(b"".join(words), np.uint8),
             "word_offsets": np.cumsum([0, *map(len, words)], dtype=np.int64),
-            "word_starts": np.searchsorted(pairs, firsts).astype(np.int64),
-            "word_rows": (pairs % len(texts)).astype(np.int32),
-            "word_counts": counts.astype(np.int32),
-            "word_lengths": np.bincount(rows, minlength=len(texts)).astype(np.int32),
+            "word_starts": starts,
+            "word_rows": rows,
+            "word_counts": counts,
+            "word_lengths": np.bincount(rows, counts, len(texts)).astype(np.int32),
         }

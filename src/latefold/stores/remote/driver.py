@@ -10,6 +10,8 @@ the driver makes has a name that begins with it. A driver must:
 - Split calls that are past its database's request limit. Blobs may be empty, or many megabytes long.
 - Be safe to call from several threads, and usable again after a failure.
 - Raise `Unavailable` within the URL's timeout when the database is down, and `Gone` for a missing generation.
+
+It may also keep an inverted index of the rows' words, as `text_index.py` describes.
 """
 
 from collections.abc import Iterator, Sequence

@@ -12,6 +12,7 @@ import numpy as np
 
 from ...codecs.reuse import reuse_records
 from ...core.batches import Batch, batched
+from ...core.caching import cached_property
 from ...core.documents import Document, Passage
 from ...core.facets import Sample
 from ...core.filters import Filter
@@ -36,6 +37,7 @@ from .rows import (
 )
 from .state import State
 from .terms import FIRST, id_term, prefilter
+from .text_index import TextDriver, TextIndex
 
 _FIRST_PASSAGES = HasAny((FIRST,))
 _READ_ROWS = 1024  # in one request, on a database that can read them as of one commit
@@ -62,6 +64,11 @@ class Generation:
     def __init__(self, driver: Driver, name: str, trained: TrainedState, scale: float) -> None:
         self.driver, self.name, self.trained, self.scale = driver, name, trained, scale
         self._counts = lru_cache(64)(lambda where, _: driver.count(name, where))
+        self.writes = 0  # adds and deletes by this process
+
+    @cached_property
+    def text_index(self) -> TextIndex | None:
+        return self.driver.text_index(self.name) if isinstance(self.driver, TextDriver) else None
 
     @classmethod
     def create(
@@ -217,6 +224,7 @@ class Generation:
             )
             rows = document_rows(some, strata[run], self.vectors(some.sets, threads), records)
             self.driver.write(self.name, rows, sorted(later - {row.key for row in rows}))
+            self.writes += 1
 
     def _records(self, keys: list[str]) -> Iterator[tuple[np.ndarray, int]]:
         """The record and token count of each of these rows that exists."""
@@ -246,3 +254,4 @@ class Generation:
     def delete(self, ids: Sequence[str]) -> None:
         for run in batched(ids, MAX_TERMS):
             self.driver.write(self.name, [], [*self._later_passages(run), *map(key_of, run)])
+            self.writes += 1

@@ -34,6 +34,7 @@ class State:
     changes: int = 0  # rows changed since then, by writers that have closed
     strata: list[int] = field(default_factory=list)  # the untypical ones that the generation's rows may be in
     sources: Sources = field(default_factory=dict)
+    has_text: bool | None = None  # whether text was ever added. Format 1 does not say
     format: int = FORMAT
 
 
@@ -47,6 +48,8 @@ def _checked(state: State) -> State:
     check_sources(state.sources)
     if not all(name is None or _NAME.fullmatch(name) for name in (state.generation, state.building)):
         raise ValueError("it names a table that latefold did not make")
+    if not isinstance(state.has_text, bool | None):
+        raise ValueError("its has_text is neither true nor false")
     if state.generation and not state.dim:
         raise ValueError("its width is missing")
     return state

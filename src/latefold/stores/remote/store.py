@@ -28,11 +28,12 @@ from ...training.drift import review_is_due
 from ...training.trained_state import Shape, TrainedState
 from ..maintenance import deferrable
 from ..protocol import CLOSED, Options, Search, Sources, check_refoldable, check_width, describe
-from . import retraining
+from . import hybrid, keywords, retraining
 from .driver import Driver, Gone, Unavailable
 from .generation import Generation, Selection
 from .search import Searcher
 from .state import SharedState, State, untypical
+from .text_index import TextDriver
 from .updating import update_rows
 
 T = TypeVar("T")
@@ -79,7 +80,7 @@ class RemoteStore:
         if given := options.encoder:
             retraining.check_size(self.driver, given.size)
         if options.create and self.driver.state() is None:
-            self._state.create(State(options.token_bits or 8))
+            self._state.create(State(options.token_bits or 8, has_text=False))
         while given and not (state := self._state.wait_until_idle()).generation:
             trained = TrainedState(TokenCodec(given.dim, state.token_bits), user_encoder=given)
             retraining.rebuild(self.driver, state, None, trained, None, None, loading=True)
@@ -138,8 +139,9 @@ class RemoteStore:
         return self._state.read().model
 
     @property
+    @_while_open
     def has_words(self) -> bool:
-        return False
+        return self._read(lambda state, generation: keywords.has_words(generation, state), False)
 
     @_while_open
     def bind_model(self, model: dict[str, Any]) -> dict[str, Any]:
@@ -172,6 +174,8 @@ class RemoteStore:
         strata = generation.trained.profile(batch.sets, Moments(batch.sets)).strata
         if not set(present := untypical(strata)) <= set(state.strata):
             self._state.add_strata(generation.name, present)
+        if not state.has_text and any(batch.fields.texts):
+            self._state.change(lambda now: None if now.has_text else replace(now, has_text=True))
         generation.put(batch, strata, self._threads)
 
     def _rebuild(
@@ -209,16 +213,21 @@ class RemoteStore:
             done = update_rows(generation, Selection(where, ids), update, self._threads)
             return self._state.exclusively(generation.name, lambda: updated.update(done))
 
+        def compact(state: State, generation: Generation) -> None:
+            if not self._migrate(state, generation):
+                self.driver.compact(generation.name, everything=False)
+
         while not self._attempt(once, self._state.wait_until_idle):
             pass
         if updated:
             with self._maintenance_lock, deferrable():
-                self._read(lambda _, generation: self.driver.compact(generation.name, everything=False), None)
+                self._read(compact, None)
         return len(updated)
 
     def _maintain(self, changes: int) -> None:
         def compact(state: State, generation: Generation) -> None:
-            if not self._review(state, generation):  # a retraining has compacted already
+            # A retraining has compacted already.
+            if not (self._migrate(state, generation) or self._review(state, generation)):
                 self.driver.compact(generation.name, everything=False)
 
         if not changes:
@@ -228,6 +237,13 @@ class RemoteStore:
             self._uncounted += changes
             with deferrable():
                 self._read(compact, None)
+
+    def _migrate(self, state: State, generation: Generation) -> bool:
+        """Retrain a generation of format 1 if its text needs a text index, and return whether it did."""
+        if state.building or generation.text_index or not isinstance(self.driver, TextDriver):
+            return False
+        sample = keywords.has_words(generation, state) and retraining.read_sample(generation)
+        return self._rebuild(state, generation, sample) if sample else False
 
     def _review(self, state: State, generation: Generation) -> bool:
         """Retrain if that is due, and return whether it did."""
@@ -272,8 +288,12 @@ class RemoteStore:
     @_while_open
     def passage_scores(self, query: np.ndarray, text: str | None, ids: Sequence[str]) -> list[np.ndarray]:
         def action(state: State, generation: Generation) -> list[np.ndarray]:
-            check_width(TokenSets.trusted([query], query.shape[1]), state.dim, "the query")
-            return generation.passage_scores(query, ids)
+            check_width(tokens := TokenSets.trusted([query], query.shape[1]), state.dim, "the query")
+            scores = generation.passage_scores(query, ids)
+            if text is None or not any(map(len, scores)):
+                return scores
+            passages = list(zip(ids, map(len, scores), strict=True))
+            return list(map(np.add, scores, hybrid.keyword_scores(generation, state, tokens, text, passages)))
 
         return self._read(action, [np.empty(0, np.float32)] * len(ids))
 
@@ -305,6 +325,8 @@ class RemoteStore:
             check_width(queries, state.dim, "the query")
             if not generation.trained.partitions:
                 return nothing
+            if search.texts is not None:
+                return hybrid.search(generation, state, queries, search, self._threads)
             rows = state.reviewed or generation.cached_count(None)
             return Searcher(generation, rows, state.strata, search).run(queries, self._threads)
 

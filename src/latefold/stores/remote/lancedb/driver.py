@@ -5,6 +5,7 @@ Lance lets two writers insert one key twice, so writers take turns on a lock fil
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -12,12 +13,13 @@ import numpy as np
 import pyarrow as pa
 
 from ... import disk
-from ..driver import Field, Found, HasAny, Row, TermFilter
+from ..driver import Field, Found, Row, TermFilter
 from ..limits import cut
 from ..urls import Url
-from . import maintenance
+from . import maintenance, words
 from .journal import Journal
 from .nearest import Nearest
+from .sql import among, condition
 from .tables import MARK, Tables
 
 T = TypeVar("T")
@@ -99,18 +101,19 @@ class Lance:
 
     def write(self, generation: str, rows: Sequence[Row], remove: Sequence[str]) -> None:
         def commit(table: Any) -> None:
-            removed = _among(remove) if remove and table.count_rows(_among(remove)) else None
+            removed = among(remove) if remove and table.count_rows(among(remove)) else None
             if not rows:
                 if removed:
                     table.delete(removed)
                 return
-            data = _arrow(rows)
-            if not removed and not table.count_rows(_among([row.key for row in rows])):
+            data = _arrow(rows, counted).select(table.schema.names)  # format 1 has no words
+            if not removed and not table.count_rows(among([row.key for row in rows])):
                 table.add(data)  # much quicker than a merge
                 return
             merge = table.merge_insert("key").when_matched_update_all().when_not_matched_insert_all()
             (merge.when_not_matched_by_source_delete(removed) if removed else merge).execute(data)
 
+        counted = words.columns(rows)  # before the lock, which other writers wait for
         with self._journal.locked(), self._journal.commit(self._tables.path(self._rows(generation))):
             self._on_rows(generation, commit)
         if len(rows) > 1 and self._on_rows(generation, maintenance.is_overdue):
@@ -129,13 +132,13 @@ class Lance:
     def nearest(
         self, generation: str, query: np.ndarray, limit: int, where: TermFilter | None
     ) -> tuple[list[str], np.ndarray]:
-        sql = _sql(where) if where else ""
+        sql = condition(where) if where else ""
         found = self._on_rows(generation, lambda table: self._nearest(table, query, limit, sql))
         return found["key"].to_pylist(), 1 - found["_distance"].to_numpy()
 
     def fetch(self, generation: str, keys: Sequence[str], fields: Sequence[Field]) -> list[Found]:
         return [
-            row for part in cut(list(keys), 4096) for row in self._select(generation, _among(part), fields)
+            row for part in cut(list(keys), 4096) for row in self._select(generation, among(part), fields)
         ]
 
     def scan(self, generation: str, where: TermFilter | None, fields: Sequence[Field]) -> Iterator[Found]:
@@ -144,7 +147,9 @@ class Lance:
         pages = (self.count(generation, where) if rows > _PAGE else rows) // _PAGE + 1
         edges = ["", *(f"{(page << 32) // pages:08x}" for page in range(1, pages)), "g"]
         for low, high in pairwise(edges):
-            tests = [f"key >= '{low}' AND key < '{high}'"] * (pages > 1) + ([_sql(where)] if where else [])
+            tests = [f"key >= '{low}' AND key < '{high}'"] * (pages > 1) + (
+                [condition(where)] if where else []
+            )
             found = self._select(generation, " AND ".join(tests), [])
             if not fields:
                 yield from found
@@ -153,7 +158,11 @@ class Lance:
                 yield from self.fetch(generation, keys, fields)
 
     def count(self, generation: str, where: TermFilter | None) -> int:
-        return self._on_rows(generation, lambda table: table.count_rows(_sql(where) if where else None))
+        return self._on_rows(generation, lambda table: table.count_rows(condition(where) if where else None))
+
+    def text_index(self, generation: str) -> words.Words | None:
+        on_table = partial(self._on_rows, generation)
+        return words.Words(on_table) if on_table(words.has_columns) else None
 
     def size(self, generation: str) -> int:
         folders = map(self._tables.path, (self._rows(generation), self._trained(generation)))
@@ -190,22 +199,11 @@ def _schema(size: int) -> Any:
     # Lance would compress long records, which saves a twentieth and makes fetching them half again as slow.
     record = pa.field("record", pa.large_binary(), metadata={"lance-encoding:compression": "none"})
     rest = [("label", pa.large_binary()), ("text", pa.large_binary())]
-    return pa.schema([*columns, record, *rest], metadata=MARK)
+    return pa.schema([*columns, record, *rest, *words.COLUMNS], metadata=MARK)
 
 
-def _arrow(rows: Sequence[Row]) -> Any:
+def _arrow(rows: Sequence[Row], more: dict[str, list[Any]]) -> Any:
     columns = dict(zip(Row._fields, zip(*rows, strict=True), strict=True))
     vectors = np.array(columns["vector"], np.float16)
     packed = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
-    return pa.table(columns | {"vector": packed}, _schema(vectors.shape[1]))
-
-
-def _among(keys: Sequence[str]) -> str:
-    return "key IN ('" + "','".join(keys) + "')"  # they are hex digits
-
-
-def _sql(where: TermFilter) -> str:
-    if isinstance(where, HasAny):
-        return f"array_has_any(terms, [{','.join(map(str, where.terms))}])"
-    parts = (" AND " if where.how == "all" else " OR ").join(map(_sql, where.parts))
-    return f"(NOT ({parts}))" if where.how == "none" else f"({parts})"
+    return pa.table(columns | more | {"vector": packed}, _schema(vectors.shape[1]))

@@ -8,6 +8,8 @@ from typing import Any
 
 from lancedb.index import BTree, IvfRq, LabelList
 
+from . import words
+
 _FEW = 256  # rows that are as quick to read as to index
 _PARTITION = 8192  # rows
 _FRAGMENT = 1 << 20  # rows, at most
@@ -66,6 +68,8 @@ def _create_indexes(table: Any, pieces: int) -> None:
     """Build the indexes that are missing or in too many pieces. Each refresh adds a piece to search."""
     vectors = IvfRq("dot", target_partition_size=_PARTITION, num_bits=2, max_iterations=5)
     wanted = {"key": BTree(), "terms": LabelList(), "vector": vectors}
+    if words.has_columns(table):
+        wanted["words"] = LabelList()
     usable = {index.columns[0] for index in table.list_indices() if index.num_segments <= pieces}
     for column in wanted.keys() - usable:
         table.create_index(column, config=wanted[column])

@@ -1,4 +1,5 @@
 """An index as PostgreSQL tables: `TABLE` for the state and the encoders, and `TABLE_GENERATION` for rows.
+`words.py` keeps the text index beside them.
 
 pgvector indexes 64,000 bits but only 4,000 floats, and compares bits only by Hamming distance, which would
 drown a sparse query in the buckets that it never touched. So the index holds each row's signs followed by
@@ -17,10 +18,12 @@ from uuid import UUID
 import numpy as np
 
 from ..driver import Field, Found, Gone, HasAny, Row, TermFilter
+from ..text_index import word_counts
 from ..urls import Url
 from . import privileges
 from .connections import Connection, Connections
 from .settings import FIND_PGVECTOR, NO_TIMEOUTS, no_session_timeouts
+from .words import SUFFIXES, Words
 
 _MARK = "A latefold index. Change it only through latefold."
 _LOCK = 0x6C61_7465_666F_6C64  # of PostgreSQL's advisory locks: "latefold"
@@ -62,9 +65,28 @@ class Pgvector:
         self._connections, self._owned = Connections(url), False
         self._use, self._state_table = self._connections.use, f'"{url.table}"'
         self._sizes: dict[str, int] = {}
+        self._has_words: dict[str, bool] = {}
 
     def _rows(self, generation: str, suffix: str = "") -> str:
         return f'"{self._table}_{int(generation, 16):08x}{suffix}"'
+
+    def _tables(self, generation: str) -> list[str]:
+        """Its rows, and its text index. Format 1 has only the first."""
+        return [self._rows(generation, suffix) for suffix in ("", *SUFFIXES)]
+
+    def _words(self, generation: str) -> Words:
+        rows, *tables = self._tables(generation)
+        return Words(
+            self._connections, tables, lambda where: f"SELECT key FROM {rows} WHERE {_condition(where, rows)}"
+        )
+
+    def text_index(self, generation: str) -> Words | None:
+        if generation not in self._has_words:
+            sql = f"SELECT to_regclass(%s) IS NOT NULL FROM {self._state_table} WHERE name = %s"
+            if not (found := self._query(sql, self._tables(generation)[-1], generation)):
+                raise Gone
+            self._has_words[generation] = found[0][0]
+        return self._words(generation) if self._has_words[generation] else None
 
     def _query(self, sql: str, *values: object) -> list[Any]:
         with self._use() as connection:
@@ -88,9 +110,10 @@ class Pgvector:
             with connection.transaction():
                 connection.execute(f"SELECT pg_advisory_xact_lock({_LOCK})")
                 if privileges.needs_restricting(connection, self._state_table):
-                    privileges.restrict(
-                        connection, self._state_table, list(map(self._rows, self._generations(connection)))
-                    )
+                    names = [name for each in self._generations(connection) for name in self._tables(each)]
+                    sql = "SELECT name FROM unnest(%s::text[]) name WHERE to_regclass(name) IS NOT NULL"
+                    tables = [name for (name,) in connection.execute(sql, [names])]
+                    privileges.restrict(connection, self._state_table, tables)
 
     def state(self) -> tuple[int, str] | None:
         if not self._owned:
@@ -145,8 +168,10 @@ class Pgvector:
                 f"CREATE INDEX ON {rows} USING gin (terms) WITH (fastupdate = off);"
                 f"COMMENT ON TABLE {rows} IS 'Rows of the latefold index {self._table}.'"
             )
-            privileges.revoke_defaults(connection, rows)
-            privileges.copy(connection, self._state_table, rows)
+            self._words(generation).create(connection)
+            for table in self._tables(generation):
+                privileges.revoke_defaults(connection, table)
+                privileges.copy(connection, self._state_table, table)
 
     def trained(self, generation: str) -> bytes:
         for (trained,) in self._query(f"SELECT value FROM {self._state_table} WHERE name = %s", generation):
@@ -161,16 +186,21 @@ class Pgvector:
         with self._use() as connection, connection.transaction():
             connection.execute(NO_TIMEOUTS)
             if connection.execute(f"DELETE FROM {self._state_table} WHERE name = %s", [generation]).rowcount:
-                connection.execute(f"DROP TABLE IF EXISTS {self._rows(generation)}")
+                connection.execute(f"DROP TABLE IF EXISTS {', '.join(self._tables(generation))}")
                 for kept in self._generations(connection):  # for a role that was let in during the retraining
-                    privileges.copy(connection, self._state_table, self._rows(kept))
+                    for table in self._tables(kept):
+                        privileges.copy(connection, self._state_table, table)
 
     def write(self, generation: str, rows: Sequence[Row], remove: Sequence[str]) -> None:
-        table = self._rows(generation)
+        table, words = self._rows(generation), self.text_index(generation)
+        counted = dict(zip((row.key for row in rows), word_counts(rows), strict=True)) if words else {}
         with self._use() as connection, connection.transaction():
             # So that a writer whose machine has died does not keep its rows locked.
             seconds = max(1, min(int(self._url.timeout), 3600))
-            connection.execute(f"SET LOCAL idle_in_transaction_session_timeout = '{seconds}s'")
+            connection.execute(
+                "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;"  # since all writers add to the same counts
+                f"SET LOCAL idle_in_transaction_session_timeout = '{seconds}s'"
+            )
             if rows:
                 connection.cursor().executemany(
                     f"INSERT INTO {table} VALUES (%s::uuid, %b::bigint[], %s::varbit, %b, %b, %b)"
@@ -182,7 +212,10 @@ class Pgvector:
                     ),
                 )
             if remove:
-                connection.execute(f"DELETE FROM {table} WHERE key = ANY(%s::uuid[])", [_array(remove)])
+                sql = f"DELETE FROM {table} WHERE key = ANY(%s::uuid[]) RETURNING key"
+                counted |= {key.hex: {} for (key,) in connection.execute(sql, [_array(remove)])}
+            if words and counted:
+                words.write(connection, counted)
 
     def _indexed(self, generation: str) -> str:
         """The expression that the HNSW index covers: the signs, then their complement."""
@@ -204,8 +237,9 @@ class Pgvector:
                     f"ANALYZE {table} (key, terms)"
                 )
         if everything:
+            words = self._tables(generation)[1:] if self.text_index(generation) else []
             with self._use(timed=False) as connection, no_session_timeouts(connection):
-                connection.execute(f"VACUUM ANALYZE {table} (key, terms)")
+                connection.execute(", ".join([f"VACUUM ANALYZE {table} (key, terms)", *words]))
 
     def nearest(
         self, generation: str, query: np.ndarray, limit: int, where: TermFilter | None
@@ -247,8 +281,8 @@ class Pgvector:
         return self._query(f"SELECT count(*) FROM {table} WHERE {_condition(where, table)}")[0][0]
 
     def size(self, generation: str) -> int:
-        sql = "SELECT pg_total_relation_size(%s::regclass) + pg_total_relation_size(%s::regclass)"
-        return self._query(sql, self._rows(generation), self._state_table)[0][0]
+        sql = "SELECT sum(pg_total_relation_size(to_regclass(name)))::bigint FROM unnest(%s::text[]) name"
+        return self._query(sql, [self._state_table, *self._tables(generation)])[0][0]
 
     def close(self) -> None:
         self._connections.close()
