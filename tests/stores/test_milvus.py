@@ -1,7 +1,13 @@
-"""Milvus's real client, against Milvus Lite's service behind the limits and checks that only a server has."""
+"""Milvus's real client, against Milvus Lite's service behind the limits and checks that only a server has.
+
+Tests that take `any_server` run on the real one in LATEFOLD_TEST_MILVUS instead, if there is one.
+"""
 
 import json
+import os
+import secrets
 import subprocess
+import sys
 import tempfile
 from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +16,7 @@ from itertools import count
 from pathlib import Path
 from shutil import which
 from threading import RLock
+from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
@@ -22,13 +29,19 @@ from pymilvus import MilvusClient
 from pymilvus.grpc_gen import common_pb2, milvus_pb2, milvus_pb2_grpc
 from test_embedded import check_filters
 
-from latefold import Index
+from latefold import Document, Index, Passage
 from latefold.stores import disk
-from latefold.stores.remote.driver import Row, Unavailable
-from latefold.stores.remote.milvus import client, connect
+from latefold.stores.remote.driver import Gone, HasAny, Row, Unavailable
+from latefold.stores.remote.milvus import client, connect, entities
+from latefold.stores.remote.milvus.horizon import Horizon
 from latefold.stores.remote.urls import Url
 
 A = "0123abcd"
+REAL = os.environ.get("LATEFOLD_TEST_MILVUS")
+
+
+def failure(reason, code=65535):
+    return common_pb2.Status(code=code, reason=reason)
 
 
 class Server:
@@ -37,6 +50,44 @@ class Server:
     def __init__(self, database):
         self.lite, self.lock, self.seen = MilvusServicer(database), RLock(), []
         self.token, self.drops, self.most_output = None, None, 100 << 20
+        self.version, self.top_k, self.builds, self.loaded = "v2.6.0", 16384, True, set()
+        self.indexes = {"HNSW_SQ", "HNSW", "AUTOINDEX", "INVERTED"}
+
+    def answer(self, name, request, context):
+        """What a server would say where Lite differs. Its timestamps count the requests."""
+        collection = getattr(request, "collection_name", None)
+        match name:
+            case "GetVersion":
+                return milvus_pb2.GetVersionResponse(version=self.version)
+            case "AllocTimestamp":
+                return milvus_pb2.AllocTimestampResponse(timestamp=len(self.seen) - 1)
+            case "CreateIndex" if (kind := pairs(request.extra_params)["index_type"]) not in self.indexes:
+                return failure(f"invalid index type: {kind}")
+            case "CreateIndex" if request.field_name == "terms":  # Lite cannot index an array
+                return common_pb2.Status()
+            case "CreateIndex" if self.lite.DescribeIndex(request, context).index_descriptions:
+                return common_pb2.Status()  # on a server, making the same thing twice is no error
+            case "CreateCollection" if self.lite.HasCollection(request, context).value:
+                return common_pb2.Status()
+            case "DescribeIndex" if request.index_name and not self.builds:
+                building = milvus_pb2.IndexDescription(index_name="vector", state=common_pb2.InProgress)
+                return milvus_pb2.DescribeIndexResponse(index_descriptions=[building])
+            case "GetLoadingProgress" if not self.builds:
+                return milvus_pb2.GetLoadingProgressResponse(progress=0)
+            case "LoadCollection" if self.builds:
+                self.loaded.add(collection)
+            case "ReleaseCollection":
+                self.loaded.discard(collection)
+            case "GetLoadState" if collection not in self.loaded:  # Lite loads unasked
+                return milvus_pb2.GetLoadStateResponse(state=common_pb2.LoadStateNotLoad)
+            case "Query" if collection not in self.loaded:
+                return milvus_pb2.QueryResults(status=failure("collection not loaded", 101))
+            case "Search" if collection not in self.loaded:
+                return milvus_pb2.SearchResults(status=failure("collection not loaded", 101))
+            case "Search" if (k := int(pairs(request.search_params)["topk"])) > self.top_k:
+                reason = f"topk [{k}] is invalid, top k should be in range [1, {self.top_k}], but got {k}"
+                return milvus_pb2.SearchResults(status=failure(reason))
+        return getattr(self.lite, name)(request, context)
 
     def __getattr__(self, name):
         def call(request, context):
@@ -45,24 +96,12 @@ class Server:
                 context.abort(grpc.StatusCode.UNAUTHENTICATED, "auth check failure")
             with self.lock:
                 self.seen.append((name, request))
-                if name == "CreateIndex" and request.field_name == "terms":  # Lite cannot index an array
-                    return common_pb2.Status()
-                if name == "DescribeIndex" and request.index_name == "terms":
-                    done = milvus_pb2.IndexDescription(index_name="terms", state=common_pb2.Finished)
-                    return milvus_pb2.DescribeIndexResponse(index_descriptions=[done])
-                if name == "CreateCollection" and self.lite.HasCollection(request, context).value:
-                    return common_pb2.Status()  # on a server, making the same thing twice is no error
-                if name == "CreateIndex" and self.lite.DescribeIndex(request, context).index_descriptions:
-                    return common_pb2.Status()
-                loaded = [each.collection_name for each in self.requests("LoadCollection")]
-                if name == "GetLoadState" and request.collection_name not in loaded:  # Lite loads unasked
-                    return milvus_pb2.GetLoadStateResponse(state=common_pb2.LoadStateNotLoad)
-                reply = getattr(self.lite, name)(request, context)
+                reply = self.answer(name, request, context)
             if self.drops and self.drops(name):  # applied, but never answered
                 context.abort(grpc.StatusCode.DEADLINE_EXCEEDED, "no answer")
             if name == "Query" and reply.ByteSize() > self.most_output:
                 reason = f"query results exceed the maxOutputSize Limit {self.most_output}"
-                return milvus_pb2.QueryResults(status=common_pb2.Status(code=65535, reason=reason))
+                return milvus_pb2.QueryResults(status=failure(reason))
             return reply
 
         return call
@@ -93,6 +132,12 @@ def no_token(monkeypatch):
 def server(tmp_path):
     with serving(tmp_path) as running:
         yield running
+
+
+@pytest.fixture
+def any_server(request):
+    url = REAL or request.getfixturevalue("server").url
+    return f"{url}{'&' if '?' in url else '?'}table=test_{secrets.token_hex(4)}"
 
 
 @pytest.fixture
@@ -133,8 +178,204 @@ def test_reads_are_strong_indexed_and_deep_enough(server):
     assert json.loads(options["params"])["ef"] >= int(options["topk"])
 
 
-def test_filter_expressions_match_an_oracle(server):
-    check_filters(server.url)
+def test_before_2_6_a_search_makes_one_strong_read_and_the_rest_are_as_fresh(server):
+    server.version, (ids, vectors) = "v2.5.12", documents(150)
+    with Index(server.url) as index:
+        index.add(ids, vectors)
+        began = len(server.seen)
+        assert index.search(vectors[8], k=1, candidates=20)[0].id == "8"
+        strong, *others = [request for name, request in server.seen[began:] if name in ("Query", "Search")]
+    assert strong.consistency_level == common_pb2.Strong and len(others) >= 3
+    for request in others:
+        assert request.consistency_level == common_pb2.Customized and not request.use_default_consistency
+        assert request.guarantee_timestamp >= began
+
+
+def test_the_horizon_follows_the_state_and_a_threads_own_writes():
+    clock = count(1)
+    horizon = Horizon(lambda: next(clock))
+
+    def guarantee():
+        return horizon.options().get("guarantee_timestamp")
+
+    assert guarantee() is None
+    stored = horizon.read_state(lambda: next(clock))
+    assert (before := guarantee()) > stored  # a new state may name rows that were written during the read
+    during = []
+    horizon.read_state(lambda: during.extend([guarantee(), next(clock)]) or stored)
+    assert during[0] == before < guarantee() < during[1]
+    written, shared = next(clock), guarantee()
+    horizon.catch_up()
+    with ThreadPoolExecutor(1) as other:
+        assert other.submit(guarantee).result() == shared < written < guarantee()
+
+
+WRITER = """
+import sys, numpy as np, latefold
+from latefold.stores.remote.driver import Row
+with latefold.Index(sys.argv[1]) as index:
+    for line in sys.stdin:
+        print(bool(eval(line)), flush=True)
+"""
+
+
+@pytest.mark.skipif(not REAL, reason="needs a real server, whose reads lag: see make engines")
+def test_a_call_sees_what_another_process_has_just_written(any_server):
+    ids, vectors = documents(150)
+    command, pipes = [sys.executable, "-c", WRITER, any_server], {"stdin": -1, "stdout": -1, "text": True}
+    with Index(any_server) as index, subprocess.Popen(command, **pipes) as writer:
+
+        def write(code):
+            print(code, file=writer.stdin, flush=True)
+            assert writer.stdout.readline()
+
+        index.add(ids, vectors)
+        for n in range(5):
+            write(f"index.add(['new'], [9 * np.eye(16)[[{n}]]], metadata=[{{'n': {n}}}])")
+            [hit] = index.search(np.eye(16)[[n]], 1, where={"n": n})
+            assert (hit.id, hit.metadata) == ("new", {"n": n})
+            write("index.delete(['new'])")
+            assert index.get("new") is None
+        # An add ends with a read, which waits for a tick. A driver's write returns before any.
+        driver, key, lagged = index.store.driver, A * 4, 0
+        [name] = driver.generations()
+        vector = f"np.ones({index.info()['encoding_size']}, np.float32)"
+        for n in range(1, 21):
+            write(f"index.store.driver.write('{name}', [Row('{key}', [{n}], {vector}, b'', b'', b'')], [])")
+            lagged += not driver.count(name, HasAny((n,)))
+            driver.state()
+            with ThreadPoolExecutor(1) as worker:
+                assert worker.submit(driver.count, name, HasAny((n,))).result() == 1
+        assert lagged  # or this test could not fail
+
+
+def test_filter_expressions_match_an_oracle(any_server):
+    check_filters(any_server)
+
+
+@pytest.mark.parametrize(
+    ("version", "indexes", "cause"),
+    [("v2.2.16", {"HNSW"}, "is Milvus v2.2.16"), ("v2.4.0", {"FLAT"}, "invalid index type: HNSW_SQ")],
+)
+def test_a_milvus_that_is_too_old_gives_the_cause_and_is_not_retried(server, version, indexes, cause):
+    server.version, server.indexes = version, indexes
+    with pytest.raises(ValueError, match=cause) as caught:
+        Index(server.url)
+    assert "upgrade" in str(caught.value) and not isinstance(caught.value, OSError)
+    kinds = [pairs(request.extra_params)["index_type"] for request in server.requests("CreateIndex")]
+    assert len(kinds) == len(set(kinds))
+
+
+@pytest.mark.skipif(not REAL, reason="needs a real server: see make engines")
+def test_an_unknown_database_is_named():
+    with pytest.raises(ValueError, match="nowhere"):
+        Index(urlsplit(REAL)._replace(path="/nowhere").geturl())
+
+
+@pytest.mark.parametrize("only", ["HNSW", "AUTOINDEX"])
+def test_a_small_plan_is_searched_within_its_limits(server, driver, only):
+    server.version, server.indexes, server.top_k = "Zilliz Cloud (Compatible with Milvus 2.6)", {only}, 16
+    vectors = np.random.default_rng(0).standard_normal((60, 8), np.float32)
+    driver.create(A, 8, b"")
+    driver.write(A, [row._replace(vector=vectors[n], terms=[n % 2]) for n, row in enumerate(rows(60))], [])
+    products = vectors @ vectors[0]
+    for limit, where, step in [(40, None, 1), (32, None, 1), (40, HasAny((0,)), 2)]:
+        keys, estimates = driver.nearest(A, vectors[0], limit, where)
+        best = (np.argsort(-products[::step])[:limit] * step).tolist()
+        assert [int(key, 16) for key in keys] == best
+        np.testing.assert_allclose(estimates, products[best], atol=1e-4)
+    asked = [int(pairs(request.search_params)["topk"]) for request in server.requests("Search")]
+    assert asked == [40, 16, 16, 8, 16, 16, 16, 16]
+
+
+@pytest.mark.skipif(not REAL, reason="needs a real server: see make engines")
+def test_a_real_servers_limits_on_a_search_and_a_query_are_passed(any_server):
+    vectors = np.random.default_rng(0).standard_normal((17_000, 2), np.float32)
+    with closing(connect(Url.parse(any_server))) as driver:
+        driver.create(A, 2, b"")
+        driver.write(A, batch := [row._replace(vector=vectors[n]) for n, row in enumerate(rows(17_000))], [])
+        assert sorted(key for key, _ in driver.scan(A, None, [])) == [row.key for row in batch]
+        keys, estimates = driver.nearest(A, vectors[0], 16_500, None)
+        assert len(set(keys)) == 16_500 and (np.diff(estimates) <= 0).all()
+        driver.drop(A)
+
+
+def test_the_first_search_works_after_the_collections_are_released(any_server):
+    ids, vectors = documents(3)
+    with Index(any_server) as index, closing(client.Client(url := Url.parse(any_server))) as admin:
+        index.add(ids, vectors)
+        assert index.search(vectors[1])[0].id == "1"
+        for name in admin.collections():
+            if name.startswith(url.table):
+                admin.call("release_collection", name)
+        assert index.search(vectors[2])[0].id == "2"
+
+
+def test_an_index_build_that_never_ends_times_out(server):
+    server.builds = False
+    with pytest.raises(Unavailable, match="timeout"):
+        Index(f"{server.url}?timeout=0.5")
+    server.builds = True
+    with Index(server.url) as index:
+        assert len(index) == 0
+
+
+def pieces(url):
+    """How many the state collection holds for large rows."""
+    with closing(client.Client(url := Url.parse(url))) as admin:
+        found = admin.read("query", f"{url.table}_state", filter="number > 0", output_fields=[client.KEY])
+    return sum(row[client.KEY].count("/") == 3 for row in found)
+
+
+def large(id, seed):
+    text = np.random.default_rng(seed).bytes(2_100_000).hex()  # over 5 MiB as base64
+    return Document(id, [Passage(np.eye(16, dtype=np.float32)[[seed]], text, b"attached")], {"n": seed})
+
+
+def test_a_large_passage_is_stored_in_pieces_that_go_with_it(any_server):
+    with Index(any_server) as index:
+        index.put([large("a", 0)])
+        held = pieces(any_server)
+        index.put([new := large("a", 1)])
+        assert index.get("a").passages[0][1:3] == new.passages[0][1:3] and pieces(any_server) == held > 80
+        assert [hit.text for hit in index.search(np.eye(16), where={"n": 1})] == [new.text]
+        assert index.delete(["a"]) == 1 and pieces(any_server) == 0
+
+
+def test_a_large_row_of_the_first_release_survives_and_none_is_sent_again(server, monkeypatch):
+    with monkeypatch.context() as patch, Index(server.url) as index:
+        patch.setattr(entities, "_MAX_BLOBS", 1 << 30)
+        index.put([old := large("a", 0)])
+    assert max(request.ByteSize() for request in server.requests("Upsert")) > 5 << 20
+    server.seen.clear()
+    with Index(server.url) as index:
+        assert index.get("a").passages[0][1:3] == old.passages[0][1:3]
+        index.optimize()
+        index.update(["a"], set={"n": 2})
+        assert index.get("a").passages[0][1:3] == old.passages[0][1:3] and index.ids(where={"n": 2}) == ["a"]
+    assert all(request.ByteSize() / request.num_rows < 1 << 20 for request in server.requests("Upsert"))
+
+
+def test_the_largest_entity_is_under_5_mib(server, driver):
+    driver.create(A, driver.max_size, b"")
+    terms, vector = [2**63 - 1 - n for n in range(4096)], np.ones(driver.max_size, np.float32)
+    driver.write(A, [Row(A * 4, terms, vector, bytes(entities._MAX_BLOBS), b"", b"")], [])
+    assert 4 << 20 < server.requests("Upsert")[-1].ByteSize() < 4.5 * 2**20
+
+
+def test_a_reader_follows_a_large_row_that_is_replaced_under_it(server, driver, monkeypatch):
+    monkeypatch.setattr(entities, "_MAX_BLOBS", 2)
+    driver.create(A, 2, b"")
+    driver.write(A, [row := rows(1, b"old")[0]], [])
+    state, replacements = driver._state_collection, [rows(1, b"new")]
+    blob = state.blob
+    monkeypatch.setattr(
+        state, "blob", lambda name: (replacements and driver.write(A, replacements.pop(), [])) or blob(name)
+    )
+    assert driver.fetch(A, [row.key], ["record"]) == [(row.key, [b"new"])]
+    state.drop_blobs(A)
+    with pytest.raises(Gone):
+        driver.fetch(A, [row.key], ["record"])
 
 
 def test_requests_strings_and_responses_stay_within_the_limits(server, driver):
@@ -155,6 +396,7 @@ def test_a_scan_goes_in_pages_within_the_query_window(server, driver, monkeypatc
     monkeypatch.setattr(client, "_PAGE", 16)
     driver.create(A, 2, b"")
     driver.write(A, batch := rows(100), [])
+    server.seen.clear()
     assert sorted(key for key, _ in driver.scan(A, None, [])) == [row.key for row in batch]
     scans = [request for request in server.requests("Query") if request.collection_name.endswith(A)]
     assert all(int(pairs(request.query_params)["limit"]) <= 16 for request in scans)

@@ -1,11 +1,11 @@
-"""Milvus's own client, opened from a URL, with its errors translated to latefold's."""
+"""Milvus's own client, opened from a URL. It makes, indexes and loads collections, and reads from them."""
 
 import json
-import logging
+import math
 import os
+import re
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
-from contextvars import ContextVar
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,22 +19,22 @@ from ... import disk
 from .. import embedded
 from ..driver import Gone
 from ..urls import Url
+from .errors import Failed, Refused, quietly, translated
+from .horizon import Horizon
 
 KEY = "latefold_key"  # the primary key's name marks our collections: Milvus Lite keeps no descriptions
 VECTOR, TERMS = "vector", "terms"
 MAX_VARCHAR = 65535
 _PAGE = 8192
-_MISSING, _BAD_REQUEST = 100, range(1100, 1200)  # the server's error codes
 _TLS = ("server_pem_path", "server_name", "ca_pem_path", "client_pem_path", "client_key_path")
-_REFUSED = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
-
-# The client logs a traceback for each failure. We raise our own, so silence it during our calls alone.
-_calling = ContextVar("calling", default=False)
-logging.getLogger("pymilvus.decorators").addFilter(lambda _: not _calling.get())
-
-
-class TooLarge(ValueError):
-    """The answer is past the server's limit on one response."""
+_OLDEST = (2, 3, 5)
+_STREAMING = (2, 6)  # from here on, a `Strong` read waits only for writes, and any other for a time tick
+_GRAPH = {"M": 32, "efConstruction": 200}
+_VECTOR_INDEXES = (
+    ("HNSW_SQ", {**_GRAPH, "sq_type": "SQ8"}),
+    ("HNSW", _GRAPH),
+    ("AUTOINDEX", {}),
+)  # best first
 
 
 class Client:
@@ -52,6 +52,11 @@ class Client:
         else:
             database = self._stack.enter_context(embedded.shared(path, self._start))
             self._native, self.lock = database.client, database.lock
+        try:
+            self.horizon = Horizon(self._timestamp if self._version() < _STREAMING else lambda: 0)
+        except BaseException:
+            self.close()
+            raise
 
     def _server(self) -> MilvusClient:
         parts = urlsplit(self.url.rest)
@@ -85,32 +90,29 @@ class Client:
             client = stack.enter_context(closing(MilvusClient(f"{socket}:0", dedicated=True)))
             return embedded.Database(client, stack.pop_all().close)
 
+    def _version(self) -> tuple[float, ...]:
+        """Numbers that the server leaves out, as development builds do, count as the latest."""
+        with self._translating_errors():
+            text = self._native.get_server_version(timeout=self._timeout)
+        found = re.search(r"\d+\.\d+(\.\d+)?", text)
+        version = (*map(int, found[0].split(".") if found else ()), math.inf)
+        if version < _OLDEST:
+            oldest = ".".join(map(str, _OLDEST))
+            raise Refused(f"{self.url.shown} is Milvus {text}, but latefold needs {oldest}: upgrade it")
+        return version
+
+    def _timestamp(self) -> int:
+        with self._translating_errors():  # `MilvusClient` has no method for this request
+            return self._native._get_connection().alloc_timestamp(timeout=self._timeout)
+
     @contextmanager
     def _translating_errors(self, collection: str | None = None) -> Iterator[None]:
-        before = _calling.set(True)
         try:
-            with self.lock:
+            with quietly(), self.lock:
                 yield
         except (MilvusException, grpc.RpcError) as error:
             self._loaded.discard(collection)  # it may have been released
-            raise self._translated(error, collection) from None
-        finally:
-            _calling.reset(before)
-
-    def _translated(self, error: Any, collection: str | None) -> Exception:
-        rpc = error
-        while rpc is not None and not isinstance(rpc, grpc.RpcError):
-            rpc = rpc.__context__
-        message = self.url.hide(error.message if rpc is None else rpc.details())[:400]
-        if rpc is not None and rpc.code() in _REFUSED:
-            return PermissionError(f"{self.url.shown} refused ({message}): check the user or the token")
-        if "results exceed" in message or "larger than max" in message:
-            return TooLarge(f"{self.url.shown} refused the request ({message})")
-        if rpc is None and collection and (error.code == _MISSING or not self._exists(collection)):
-            return Gone(collection)
-        if rpc is None and error.code in _BAD_REQUEST:
-            return ValueError(f"{self.url.shown} refused the request ({message})")
-        return self.url.unavailable(message)
+            raise translated(error, self.url, collection, self._exists) from None
 
     def _exists(self, collection: str) -> bool:
         with self._translating_errors():
@@ -118,9 +120,13 @@ class Client:
 
     def call(self, method: str, collection: str, *args: Any, **options: Any) -> Any:
         """Call the client on a collection, or raise `Gone` if there is none."""
-        writes = self._path and method in ("upsert", "delete", "flush")
-        with self._translating_errors(collection), self._synced(collection) if writes else nullcontext():
-            return getattr(self._native, method)(collection, *args, timeout=self._timeout, **options)
+        writes = method in ("upsert", "delete", "flush")
+        synced = self._synced(collection) if writes and self._path else nullcontext()
+        with self._translating_errors(collection), synced:
+            result = getattr(self._native, method)(collection, *args, timeout=self._timeout, **options)
+        if writes:
+            self.horizon.catch_up()
+        return result
 
     @contextmanager
     def _synced(self, collection: str) -> Iterator[None]:
@@ -134,15 +140,28 @@ class Client:
     def _folder(self, collection: str) -> Path:
         return Path(self._path or "", "collections", collection)
 
-    def read(self, method: str, collection: str, **options: Any) -> Any:
-        """Like `call`, but it sees every write that has returned."""
+    def read(self, method: str, collection: str, *, strong: bool = False, **options: Any) -> Any:
+        """Like `call`, but it sees every write up to the horizon, or if `strong`, every one so far."""
+        options |= {"consistency_level": "Strong"} if strong else self.horizon.options()
         self._load(collection)
-        return self.call(method, collection, consistency_level="Strong", **options)
+        with suppress(Failed):  # a released collection fails in several ways, so check before trying again
+            return self.call(method, collection, **options)
+        self._load(collection)
+        return self.call(method, collection, **options)
 
     def keys(self, collection: str, expression: str) -> Iterator[list[str]]:
-        """Pages of keys. A plain query stops at 16,384 rows."""
+        """Pages of keys. A query stops at 16,384 rows, but the iterator makes several `Strong` reads."""
+        rows = self.read("query", collection, filter=expression, output_fields=[KEY], limit=_PAGE)
+        if 2 * len(rows) < _PAGE:  # a row that is being replaced may count twice towards the limit
+            yield [row[KEY] for row in rows]
+            return
         pages = self.read(
-            "query_iterator", collection, batch_size=_PAGE, filter=expression, output_fields=[KEY]
+            "query_iterator",
+            collection,
+            strong=True,
+            batch_size=_PAGE,
+            filter=expression,
+            output_fields=[KEY],
         )
         with closing(pages):
             while True:
@@ -189,27 +208,40 @@ class Client:
         if collection in self._loaded:
             return
         with self.lock:
-            indexed = self.call("list_indexes", collection)
-            for field in self.call("describe_collection", collection)["fields"]:
-                if field["name"] not in indexed and (index := self._index(field)):
-                    indexes = MilvusClient.prepare_index_params()
-                    indexes.add_index(field["name"], index_name=field["name"], **index)
-                    self.call("create_index", collection, indexes)
+            if VECTOR not in self.call("list_indexes", collection):
+                self._index(collection)
             if self.call("get_load_state", collection)["state"].name != "Loaded":
                 # Without a number, the cluster's own default applies.
                 replicas = {"replica_number": self.options["replicas"]} if "replicas" in self.options else {}
                 self.call("load_collection", collection, **replicas)
             self._loaded.add(collection)
 
-    def _index(self, field: dict[str, Any]) -> dict[str, Any] | None:
-        if field["name"] == VECTOR:
-            params = {"M": 32, "efConstruction": 200, "sq_type": "SQ8"}
-            return {"index_type": "HNSW_SQ", "metric_type": "IP", "params": params}
-        return {"index_type": "INVERTED"} if field["name"] == TERMS and not self.embedded else None
+    def _index(self, collection: str) -> None:
+        """Ask for the best indexes that the server has. The vector's comes last, so it marks the end."""
 
-    def size(self, collection: str) -> int | None:
+        def create(field: str, kind: str, **options: Any) -> None:
+            indexes = MilvusClient.prepare_index_params()
+            indexes.add_index(field, kind, index_name=field, **options)
+            # The client's wait for a build can outlast the timeout. Its wait for the load cannot.
+            self.call("create_index", collection, indexes, sync=False)
+
+        fields = [field["name"] for field in self.call("describe_collection", collection)["fields"]]
+        if TERMS in fields and not self.embedded:
+            with suppress(Refused):  # filters then test each row
+                create(TERMS, "INVERTED")
+        refusals = []
+        for kind, params in _VECTOR_INDEXES:
+            try:
+                return create(VECTOR, kind, metric_type="IP", params=params)
+            except Refused as error:
+                refusals.append(f"{kind}: {error}")
+        raise Refused(
+            f"this Milvus has none of the indexes that latefold can use: upgrade it. {'; '.join(refusals)}"
+        )
+
+    def size(self, *collections: str) -> int | None:
         """Bytes on disk, which only Milvus Lite can tell."""
-        return disk.size(self._folder(collection)) if self._path else None
+        return sum(disk.size(self._folder(each)) for each in collections) if self._path else None
 
     def close(self) -> None:
         self._stack.close()

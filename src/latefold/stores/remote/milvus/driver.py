@@ -6,21 +6,21 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from pybase64 import b64decode, b64encode
-from pymilvus import DataType, FieldSchema
 
 from .. import revisions
-from ..driver import MAX_TERMS, Field, Found, Gone, HasAny, Row, TermFilter
+from ..driver import Field, Found, Gone, HasAny, Row, TermFilter
 from ..limits import cut, requests
 from ..urls import Url
-from .client import KEY, MAX_VARCHAR, TERMS, VECTOR, Client, TooLarge, among
+from . import entities
+from .client import KEY, TERMS, VECTOR, Client, among
+from .errors import Refused, TooLarge
 from .state_collection import StateCollection
 
 MAX_REQUEST = 64_000_000
 _NUMBER = 10  # the most bytes that a number takes in protobuf
 _PAGE = 256  # entities with blobs in one response
 _KEYS = 8192  # keys in one delete
-_FIELDS: tuple[Field, ...] = ("record", "label", "text")
+_TOP_K = re.compile(r"top ?k.* \[1, (\d+)\]", re.IGNORECASE)  # how a server names its limit on one search
 
 
 class Milvus:
@@ -34,6 +34,7 @@ class Milvus:
     def __init__(self, url: Url) -> None:
         self.location, self._table, self._client = url.shown, url.table, Client(url)
         self._state_collection, self._unflushed = StateCollection(self._client), 0
+        self._top_k = self.max_limit
 
     def state(self) -> tuple[int, str] | None:
         entry = self._state_collection.latest()
@@ -46,35 +47,38 @@ class Milvus:
         return f"{self._table}_{generation}"
 
     def create(self, generation: str, size: int, trained: bytes) -> None:
-        # There is no type for bytes, and strings are short, so a blob is an array of them, left on disk.
-        blob = {"max_capacity": 4096, "max_length": MAX_VARCHAR, "mmap_enabled": True}
-        fields = [
-            FieldSchema(TERMS, DataType.ARRAY, element_type=DataType.INT64, max_capacity=MAX_TERMS),
-            *(FieldSchema(field, DataType.ARRAY, element_type=DataType.VARCHAR, **blob) for field in _FIELDS),
-        ]
-        self._client.create(self._name(generation), fields, size, self._client.options.get("shards", 1))
-        self._state_collection.put_trained(generation, trained)
+        shards = self._client.options.get("shards", 1)
+        self._client.create(self._name(generation), entities.schema(), size, shards)
+        self._state_collection.put_blob(generation, generation, trained)
 
     def trained(self, generation: str) -> bytes:
-        return self._state_collection.trained(generation)
+        return self._state_collection.blob(generation)
 
     def generations(self) -> list[str]:
         pattern, names = self._name("[0-9a-f]{8}"), self._client.collections()
         return [name[-8:] for name in names if re.fullmatch(pattern, name) and self._client.owns(name)]
 
     def drop(self, generation: str) -> None:
-        self._state_collection.drop_trained(generation)
+        self._state_collection.drop_blobs(generation)
         if self._client.owns(name := self._name(generation)):
             with suppress(Gone):
                 self._client.call("drop_collection", name)
 
     def write(self, generation: str, rows: Sequence[Row], remove: Sequence[str]) -> None:
-        name = self._name(generation)
-        for run in requests(rows, MAX_REQUEST, _NUMBER, "Milvus"):
-            self._client.call("upsert", name, [_entity(row) for row in run])
-            self._unflushed += len(run)
+        name, state = self._name(generation), self._state_collection
+        labels = self._query(generation, [*(row.key for row in rows), *remove], ["label"])
+        replaced = [blobs for row in labels if (blobs := entities.pointer(row["label"][0]))]
+        try:
+            for run in requests(rows, MAX_REQUEST, _NUMBER, "Milvus"):
+                self._client.call("upsert", name, [entities.entity(row, generation, state) for row in run])
+                self._unflushed += len(run)
+        except Gone:
+            state.drop_blobs(generation)  # what was stored after the generation was dropped
+            raise
         for keys in cut(list(remove), _KEYS):
             self._client.call("delete", name, filter=among(keys))
+        for blobs in replaced:
+            state.drop_blobs(blobs)
 
     def compact(self, generation: str, *, everything: bool) -> None:
         """Milvus indexes each segment that fills, and limits how often one may be sealed early."""
@@ -88,29 +92,61 @@ class Milvus:
         if self._client.embedded and self._unflushed > 128:  # Lite would copy them into lists for each search
             self._client.call("flush", self._name(generation))
             self._unflushed = 0
+        # Past the server's limit on one search, each further one leaves out what has been found.
+        found: dict[str, float] = {}
+        while len(found) < limit:
+            parts = _expression(where), f"(not ({among(found)}))" if found else ""
+            count = min(limit - len(found), self._top_k)
+            try:
+                hits = self._search(generation, query, count, " and ".join(filter(None, parts)))
+            except Refused as error:
+                if not (most := _TOP_K.search(str(error))) or not 0 < int(most[1]) < count:
+                    raise
+                self._top_k = int(most[1])
+                continue
+            found.update(zip(hits.ids, hits.distances, strict=True))
+            if len(hits) < count:
+                break
+        keys = sorted(found, key=found.__getitem__, reverse=True)
+        return keys, np.array([found[key] for key in keys], np.float32)
+
+    def _search(self, generation: str, query: np.ndarray, limit: int, expression: str) -> Any:
         [hits] = self._client.read(
             "search",
             self._name(generation),
             data=[query],
             anns_field=VECTOR,
-            filter=_expression(where),
+            filter=expression,
             limit=limit,
             search_params={"metric_type": "IP", "params": {"ef": max(limit, 128)}},
-            output_fields=[KEY],
         )
-        return list(hits.ids), np.array(hits.distances, np.float32)
+        return hits
 
-    def fetch(self, generation: str, keys: Sequence[str], fields: Sequence[Field]) -> list[Found]:
-        name = self._name(generation)
-        if len(keys) <= _PAGE:
+    def _query(self, generation: str, keys: Sequence[str], fields: Sequence[Field]) -> list[dict[str, Any]]:
+        if 0 < len(keys) <= _PAGE:
             try:
-                rows = self._client.read("query", name, filter=among(keys), output_fields=[*fields])
-                return [(row[KEY], [b64decode("".join(row[field])) for field in fields]) for row in rows]
+                return self._client.read(
+                    "query", self._name(generation), filter=among(keys), output_fields=[*fields]
+                )
             except TooLarge:
                 if len(keys) == 1:
                     raise
-        pages = cut(list(keys), min(_PAGE, (len(keys) + 1) // 2))
-        return [found for page in pages for found in self.fetch(generation, page, fields)]
+        pages = cut(list(keys), min(_PAGE, (len(keys) + 1) // 2) or 1)
+        return [row for page in pages for row in self._query(generation, page, fields)]
+
+    def fetch(self, generation: str, keys: Sequence[str], fields: Sequence[Field]) -> list[Found]:
+        state, lost = self._state_collection, set()
+        while True:
+            rows = self._query(generation, keys, fields)
+            try:
+                return [
+                    (row[KEY], [entities.read_field(row, field, state) for field in fields]) for row in rows
+                ]
+            except Gone as error:  # a large row was replaced meanwhile, or is newer than the horizon
+                if error.args in lost:
+                    raise
+                lost.add(error.args)
+                self._client.horizon.catch_up()
 
     def scan(self, generation: str, where: TermFilter | None, fields: Sequence[Field]) -> Iterator[Found]:
         for keys in self._client.keys(self._name(generation), _expression(where)):
@@ -124,17 +160,10 @@ class Milvus:
         ]
 
     def size(self, generation: str) -> int | None:
-        return self._client.size(self._name(generation))
+        return self._client.size(self._name(generation), self._state_collection.name)
 
     def close(self) -> None:
         self._client.close()
-
-
-def _entity(row: Row) -> dict[str, Any]:
-    blobs: dict[str, Any] = {
-        field: cut(b64encode(getattr(row, field)).decode(), MAX_VARCHAR) or [""] for field in _FIELDS
-    }
-    return {KEY: row.key, VECTOR: row.vector, TERMS: row.terms, **blobs}
 
 
 def _expression(where: TermFilter | None) -> str:

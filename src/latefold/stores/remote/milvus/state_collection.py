@@ -1,4 +1,4 @@
-"""The collection that holds an index's state and its generations' trained states.
+"""The collection that holds an index's state and the blobs that are too large for one entity.
 
 Milvus has no conditional write, so writers agree on each revision by Disk Paxos (Gafni and Lamport, 2003):
 each writes only its own ballot, then reads everyone's. A writer that dies holds nobody up.
@@ -19,16 +19,16 @@ from ..driver import Gone
 from ..limits import cut
 from .client import KEY, MAX_VARCHAR, VECTOR, Client, among
 
-_PIECES = 256  # of a trained state in one request: 16 MiB
+_PIECES = 256  # of a blob in one request: 16 MiB
 
 
 class StateCollection:
     """A row's `kind` is "decided" or "ballot", with a revision as its `number`; or it is a generation's name,
-    and the row is one of the `number` pieces of its trained state.
+    and the row is one of the `number` pieces of a blob. The blob with that same name is its trained state.
     """
 
     def __init__(self, client: Client) -> None:
-        self._client, self._name, self._owned = client, f"{client.url.table}_state", False
+        self._client, self.name, self._owned = client, f"{client.url.table}_state", False
 
     def _create(self) -> None:
         fields = [
@@ -36,23 +36,28 @@ class StateCollection:
             FieldSchema("number", DataType.INT64),
             FieldSchema("value", DataType.VARCHAR, max_length=MAX_VARCHAR),
         ]
-        self._client.create(self._name, fields, size=2, shards=1)  # every collection must have a vector
+        self._client.create(self.name, fields, size=2, shards=1)  # every collection must have a vector
 
     def _put(self, kind: str, number: int, values: dict[str, str]) -> None:
         shared = {VECTOR: [1.0, 0.0], "kind": kind, "number": number}
         self._client.call(
-            "upsert", self._name, [{KEY: key, "value": v, **shared} for key, v in values.items()]
+            "upsert", self.name, [{KEY: key, "value": v, **shared} for key, v in values.items()]
         )
 
-    def _rows(self, expression: str) -> list[dict[str, Any]]:
-        return self._client.read(
-            "query", self._name, filter=expression, output_fields=["kind", "number", "value"]
-        )
+    def _rows(self, expression: str, *, strong: bool = True) -> list[dict[str, Any]]:
+        fields = ["kind", "number", "value"]
+        return self._client.read("query", self.name, strong=strong, filter=expression, output_fields=fields)
+
+    def _delete(self, expression: str) -> None:
+        self._client.read("delete", self.name, strong=True, filter=expression)
 
     def latest(self) -> revisions.Entry | None:
+        return self._client.horizon.read_state(self._latest)
+
+    def _latest(self) -> revisions.Entry | None:
         if not self._owned:
-            if (owned := self._client.owns(self._name)) is False:
-                raise self._client.url.name_taken(f"collection {self._name!r}")
+            if (owned := self._client.owns(self.name)) is False:
+                raise self._client.url.name_taken(f"collection {self.name!r}")
             self._owned = bool(owned)
         with suppress(Gone):
             if self._owned and (rows := self._rows('kind == "decided"')):
@@ -73,7 +78,7 @@ class StateCollection:
             old = (
                 f'(kind == "decided" and number < {revision}) or (kind == "ballot" and number <= {revision})'
             )
-            self._client.read("delete", self._name, filter=old)
+            self._delete(old)
 
     def _agree(self, revision: int, own: str, deadline: float) -> str | None:
         """The value that is chosen, or None if someone has already recorded it."""
@@ -96,21 +101,26 @@ class StateCollection:
             time.sleep(random.uniform(0, min(0.02 * 2 ** min(rounds, 8), 2)))
         raise self._client.url.unavailable("too many writers are changing the index at once")
 
-    def put_trained(self, generation: str, trained: bytes) -> None:
+    def put_blob(self, generation: str, name: str, blob: bytes) -> None:
         self._create()
-        pieces = cut(b64encode(trained).decode(), MAX_VARCHAR) or [""]
+        pieces = cut(b64encode(blob).decode(), MAX_VARCHAR) or [""]
         for first in range(0, len(pieces), _PIECES):
             some = enumerate(pieces[first : first + _PIECES], first)
-            self._put(generation, len(pieces), {f"{generation}/{number}": piece for number, piece in some})
+            self._put(generation, len(pieces), {f"{name}/{number}": piece for number, piece in some})
 
-    def trained(self, generation: str) -> bytes:
-        first = self._rows(among([f"{generation}/0"]))
-        keys = [f"{generation}/{number}" for number in range(first[0]["number"] if first else 0)]
-        pieces = {row[KEY]: row["value"] for some in cut(keys, _PIECES) for row in self._rows(among(some))}
+    def blob(self, name: str) -> bytes:
+        rows = self._rows(among([f"{name}/0"]), strong=False)
+        keys = [f"{name}/{number}" for number in range(rows[0]["number"] if rows else 0)]
+        rows = [
+            *rows,
+            *(row for some in cut(keys[1:], _PIECES) for row in self._rows(among(some), strong=False)),
+        ]
+        pieces = {row[KEY]: row["value"] for row in rows}
         if not keys or len(pieces) < len(keys):
-            raise Gone(generation)
+            raise Gone(name)
         return b64decode("".join(pieces[key] for key in keys))
 
-    def drop_trained(self, generation: str) -> None:
-        if self._client.owns(self._name):
-            self._client.read("delete", self._name, filter=f"kind == {json.dumps(generation)}")
+    def drop_blobs(self, prefix: str) -> None:
+        """Remove the blob with this name, and those whose names go on from it with a slash."""
+        if self._client.owns(self.name):
+            self._delete(f"{KEY} like {json.dumps(f'{prefix}/%')}")
