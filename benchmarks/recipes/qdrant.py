@@ -1,7 +1,8 @@
 """The usual recipe on Qdrant: float encodings, and float32 tokens in the payload as base64."""
 
 import atexit
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +15,21 @@ from latefold.stores.remote.qdrant.client import Client
 from latefold.stores.remote.urls import Url
 
 from ..collection import Collection
+from ..measure import table
+from ..qdrant_server import server_process
 from ..stores import rerank
 
 
-def serve(folder: Path) -> nullcontext[str]:
-    return nullcontext(f"qdrant://{folder}")
+@contextmanager
+def serve(folder: Path) -> Iterator[str]:
+    """Qdrant's real engine. The first search waits for its graph, and REST tells no sizes, so this does."""
+    with server_process(folder) as url:
+        yield f"{url}?timeout=3600"
+    sizes = [
+        (segments.parent.name, f"{sum(file.stat().st_blocks for file in segments.rglob('*')) * 512e-6:,.0f}")
+        for segments in sorted(folder.glob("*/segments"))
+    ]
+    print(table("On disk, without the write-ahead log", ("Collection", "MB"), sizes))
 
 
 class Usual:

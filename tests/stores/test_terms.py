@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from latefold.core import filters
 from latefold.core.metadata_index import MetadataIndex
 from latefold.stores.remote import terms
-from latefold.stores.remote.driver import HasAny
+from latefold.stores.remote.driver import Boolean, HasAny
 
 KEYS = st.sampled_from(["a", "b"])
 SHORT = st.one_of(
@@ -102,3 +102,10 @@ def test_a_path_never_loses_a_match_with_its_terms_or_without(metadata, test):
         assert not expected or (passes(prefilter, old) and passes(prefilter, new))
         if new != old and "0" not in key and "$exists" not in str(test):
             assert passes(prefilter, new) == expected
+
+
+def test_all_of_passes_over_none():
+    one, two = HasAny((1,)), HasAny((2,))
+    assert terms.all_of() is terms.all_of(None, None) is None
+    assert terms.all_of(None, one) == one
+    assert terms.all_of(one, None, two) == Boolean("all", (one, two))

@@ -34,6 +34,12 @@ _STRING_BYTES = 20  # enough for a timestamp to the second
 _MAX_DEPTH, _MAX_TESTS, _MAX_FILTER_TERMS = 4, 56, 16_000  # within a driver's limits, once wrapped
 
 
+class GroupTerm(int):
+    """A row's term for a whole value or a stratum. A database that builds a graph for the rows of each term
+    needs only these: the prefixes of a value mostly name the same rows again.
+    """
+
+
 def _term(*parts: object) -> int:
     return int.from_bytes(blake2b(ascii(parts).encode(), digest_size=8).digest()) >> 1
 
@@ -48,7 +54,7 @@ def id_term(id: str) -> int:
 
 
 def stratum_term(stratum: int) -> int:
-    return _term("stratum", stratum)
+    return GroupTerm(_term("stratum", stratum))
 
 
 def _value_term(key: str, scalar: Scalar) -> int:
@@ -95,7 +101,7 @@ def _add_terms(terms: set[int], metadata: Mapping[str, Any], keys: Iterable[str]
         for key in keys:
             yield _term("key", key)
             for scalar in set(values_of(metadata, key)):
-                yield _value_term(key, scalar)
+                yield GroupTerm(_value_term(key, scalar))
                 if scalar.type in ("number", "string"):
                     digits = _digits(scalar)[0]
                     yield from (_term(key, scalar.type, digits[: n + 1]) for n in range(len(digits)))
@@ -130,6 +136,12 @@ def _join(how: Literal["all", "any"], parts: Iterable[TermFilter | bool]) -> Ter
         return not neutral
     tests = tuple(part for part in parts if not isinstance(part, bool))
     return Boolean(how, tests) if len(tests) > 1 else tests[0] if tests else neutral
+
+
+def all_of(*tests: TermFilter | None) -> TermFilter | None:
+    """The rows that pass every test. None stands for every row, here and in the result."""
+    joined = _join("all", filter(None, tests))
+    return None if isinstance(joined, bool) else joined
 
 
 def _negated(part: TermFilter | bool) -> TermFilter | bool:

@@ -88,15 +88,20 @@ class Client:
         with self() as client:
             return client.collection_exists(collection)
 
+    def metadata(self, collection: str) -> dict[str, Any]:
+        with self(collection) as client:
+            return client.get_collection(collection).config.metadata or {}
+
     def owns(self, collection: str) -> bool | None:
         """Whether latefold made it, or None if it does not exist."""
         try:
-            with self(collection) as client:
-                return _MARK.items() <= (client.get_collection(collection).config.metadata or {}).items()
+            return _MARK.items() <= self.metadata(collection).items()
         except Gone:
             return None
 
-    def create(self, collection: str, indexes: dict[str, Any], **config: Any) -> None:
+    def create(
+        self, collection: str, indexes: dict[str, Any], metadata: dict[str, Any], **config: Any
+    ) -> None:
         """Make a collection and its payload indexes, or finish one that another writer began."""
         if self.owns(collection) is None:
             with self() as client:
@@ -105,7 +110,7 @@ class Client:
                 raise ValueError(f"{self.url.shown} runs Qdrant {version}: upgrade it to 1.16 or later")
             try:
                 with self() as client:
-                    client.create_collection(collection, metadata=_MARK, **self.layout | config)
+                    client.create_collection(collection, metadata=_MARK | metadata, **self.layout | config)
             except ValueError:
                 if not self.exists(collection):
                     raise

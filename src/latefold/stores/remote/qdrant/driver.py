@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 from uuid import UUID
 
@@ -13,8 +14,10 @@ from qdrant_client import models as m
 from .. import revisions
 from ..driver import Field, Found, Gone, HasAny, Row, TermFilter
 from ..limits import cut, requests
+from ..terms import GroupTerm
 from ..urls import Url
 from .client import Client
+from .quantization import Levels
 
 MAX_REQUEST = 32 << 20  # the server's default `max_request_size_mb`
 _NUMBER = 24  # the most bytes that a number takes in JSON
@@ -25,6 +28,12 @@ _FIELDS: tuple[Field, ...] = ("record", "label", "text")
 # Wait until a write is visible, and send it through one leader so that replicas agree on the order.
 _SYNCHRONOUS: dict[str, Any] = {"wait": True, "ordering": m.WriteOrdering.STRONG}
 _LOOKUP = m.IntegerIndexParams(type=m.IntegerIndexType.INTEGER, lookup=True, range=False)
+# Qdrant links the rows of each common value of an indexed field, so that a filtered search can walk among
+# them. Filters read `terms`, but take those links from `groups`, which names each set of rows just once.
+_INDEXES = {"terms": _LOOKUP.model_copy(update={"enable_hnsw": False}), "groups": _LOOKUP}
+# A filter may pass rows that have no such links. Below this share of all, they are too sparse in the graph,
+# so ACORN steps over the others to reach them.
+_SPARSE = m.AcornSearchParams(enable=True, max_selectivity=0.1)
 
 
 class Qdrant:
@@ -38,6 +47,7 @@ class Qdrant:
     def __init__(self, url: Url) -> None:
         self.location, self._table, self._client = url.shown, url.table, Client(url)
         self._state_collection, self._owned = f"{url.table}_state", False
+        self._levels = lru_cache(4)(lambda name: Levels(self._client.metadata(name).get("step")))
         if self._client.embedded:  # it compares the query with every row, so a longer list costs no more
             self.graph, self.min_limit = False, 512
 
@@ -63,7 +73,7 @@ class Qdrant:
 
     def _create_state_collection(self) -> None:
         indexes = {"revision": _LOOKUP, "generation": m.PayloadSchemaType.KEYWORD}
-        self._client.create(self._state_collection, indexes, vectors_config={}, shard_number=1)
+        self._client.create(self._state_collection, indexes, {}, vectors_config={}, shard_number=1)
 
     def state(self) -> tuple[int, str] | None:
         entry = self._latest()
@@ -79,7 +89,8 @@ class Qdrant:
         self._create_state_collection()
         self._client.create(
             self._name(generation),
-            {"terms": _LOOKUP},
+            _INDEXES,
+            {} if self._client.embedded else Levels.for_size(size)._asdict(),  # it has no quantiser
             # A search reads only the 8-bit copy, in memory. The half floats are for rebuilding segments.
             vectors_config=m.VectorParams(
                 size=size, distance=m.Distance.DOT, datatype=m.Datatype.FLOAT16, on_disk=True
@@ -124,7 +135,7 @@ class Qdrant:
     def write(self, generation: str, rows: Sequence[Row], remove: Sequence[str]) -> None:
         name = self._name(generation)
         for run in requests(rows, MAX_REQUEST, _NUMBER, "Qdrant"):
-            points = [_point(row) for row in run]
+            points = [_point(row, self._levels(name)) for row in run]
             with self._client(name) as client:
                 client.upsert(name, points, **_SYNCHRONOUS)
         for keys in cut(list(remove), _KEYS):
@@ -138,19 +149,20 @@ class Qdrant:
         self, generation: str, query: np.ndarray, limit: int, where: TermFilter | None
     ) -> tuple[list[str], np.ndarray]:
         name = self._name(generation)
+        scale = self._levels(name).query_scale(query)
         params = m.SearchParams(
-            hnsw_ef=max(limit, 128), quantization=m.QuantizationSearchParams(rescore=False)
+            hnsw_ef=max(limit, 128), quantization=m.QuantizationSearchParams(rescore=False), acorn=_SPARSE
         )
         with self._client(name) as client:
             points = client.query_points(
                 name,
-                query.tolist(),
+                (query * scale).tolist(),
                 query_filter=_filter(where),
                 search_params=None if self._client.embedded else params,
                 limit=limit,
                 with_payload=False,
             ).points
-        return list(map(_key, points)), np.array([p.score for p in points], np.float32)
+        return list(map(_key, points)), np.array([p.score for p in points], np.float32) / scale
 
     def fetch(self, generation: str, keys: Sequence[str], fields: Sequence[Field]) -> list[Found]:
         name, found = self._name(generation), []
@@ -202,9 +214,10 @@ def _trained_id(generation: str, number: int) -> str:
     return _id(f"{generation}{number:024x}")
 
 
-def _point(row: Row) -> m.PointStruct:
-    payload = {"terms": row.terms} | {field: _text(getattr(row, field)) for field in _FIELDS}
-    return m.PointStruct(id=_id(row.key), vector=row.vector.tolist(), payload=payload)
+def _point(row: Row, levels: Levels) -> m.PointStruct:
+    terms = {"terms": row.terms, "groups": [term for term in row.terms if isinstance(term, GroupTerm)]}
+    payload = terms | {field: _text(getattr(row, field)) for field in _FIELDS}
+    return m.PointStruct(id=_id(row.key), vector=levels.clip(row.vector).tolist(), payload=payload)
 
 
 def _found(point: Any, fields: Sequence[Field]) -> Found:
