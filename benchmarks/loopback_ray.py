@@ -22,6 +22,9 @@ class UsageMock(BaseHTTPRequestHandler):
         self.send_response(200)
         self.end_headers()
 
+    def log_message(self, *_: object) -> None:
+        pass
+
 
 def is_isolated() -> bool:
     return [name for _, name in socket.if_nameindex()] == ["lo"]

@@ -173,6 +173,7 @@ def test_two_nodes_that_lose_a_worker_build_what_one_process_does(namespace, pos
     assert (printed["documents"], printed["empty"]) == (len(rows), ["empty"])
     assert printed["warnings"] == [notice] and "thai.txt" in notice
     assert not report["torch"] and len(list(tmp_path.glob("assets/latefold/models/*/model.onnx"))) == 1
+    assert sorted(report["settings"]) == ["CUDA_VISIBLE_DEVICES=", "NUMBA_NUM_THREADS=1"]
     assert "document 'blank'" in report["blank"]
     assert report["again"] == 0 and report["leaks"] == []
     assert report["missing"].endswith("every node must see it there")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -47,6 +48,9 @@ def main(url, corpus):
                 time.sleep(0.1)
             report = {"nodes": len({each["Address"]["NodeID"] for each in both})}
             report["torch"] = "libtorch" in about(busy[0], "maps")
+            report["settings"] = re.findall(
+                r"\b(?:NUMBA_NUM|CUDA_VISIBLE)_\w+=\w*", about(busy[0], "environ")
+            )
             os.kill(busy[0]["Pid"], signal.SIGKILL)
             report["at_kill"] = stored(url)
             report["command"] = run.communicate()[0].decode()
