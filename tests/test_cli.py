@@ -182,8 +182,11 @@ def test_delete(cli, docs):
     corpus("c.jsonl", a="One.", b="Two.")
     cli("index", "ix", "c.jsonl")
     assert cli("delete", "ix", "a", "z", "--json") == {"deleted": 1, "missing": ["z"], "documents": 3}
-    assert "Deleted 1 document. ix holds 2" in cli("delete", "ix", "--source", "docs")
-    assert "Deleted 1 document. ix holds 1" in cli("delete", "ix", "docs2/README.md")
+    assert cli("delete", "ix", "--source", "docs") == "Deleted 1 document. ix holds 2.\n"
+    assert cli("delete", "ix", "docs2/README.md").splitlines() == [
+        "Deleted 1 document. ix holds 1.",
+        "docs2/README.md will be indexed again with docs2: move it away, or --exclude it",
+    ]
     assert "Deleted 1 document. ix holds 0" in cli("delete", "ix", "--source", "c.jsonl")
 
 

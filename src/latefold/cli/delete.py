@@ -3,7 +3,7 @@
 import argparse
 import os
 
-from ..core.messages import count
+from ..core.messages import count, shorten
 from . import selection, terminal
 
 configure = selection.configure
@@ -19,7 +19,13 @@ def run(args: argparse.Namespace) -> int:
         deleted, total = index.delete(ids, where=where), len(index)
         # Or the next sync would bring them back.
         named = [args.source] if args.source else list(filter(os.path.isfile, args.ids))
-        sources.forget(index, sources.located(named))
+        sources.forget(index, paths := sources.located(named))
+        followed = index.sources
+    for path in filter(os.path.exists, paths if deleted else ()):
+        if folder := sources.nearest(path, followed):
+            terminal.warn(
+                f"{shorten(path)} will be indexed again with {shorten(folder)}: move it away, or --exclude it"
+            )
     if args.json:
         terminal.emit({"deleted": deleted, "missing": missing, "documents": total})
     else:
