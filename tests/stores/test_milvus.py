@@ -9,6 +9,7 @@ import secrets
 import subprocess
 import sys
 import tempfile
+import time
 from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -32,8 +33,7 @@ from test_embedded import check_filters
 from latefold import Document, Index, Passage
 from latefold.stores import disk
 from latefold.stores.remote.driver import Gone, HasAny, Row, Unavailable
-from latefold.stores.remote.milvus import client, connect, entities
-from latefold.stores.remote.milvus.horizon import Horizon
+from latefold.stores.remote.milvus import client, clock, connect, entities, sealing
 from latefold.stores.remote.urls import Url
 
 A = "0123abcd"
@@ -51,16 +51,20 @@ class Server:
         self.lite, self.lock, self.seen = MilvusServicer(database), RLock(), []
         self.token, self.drops, self.most_output = None, None, 100 << 20
         self.version, self.top_k, self.builds, self.loaded = "v2.6.0", 16384, True, set()
-        self.indexes = {"HNSW_SQ", "HNSW", "AUTOINDEX", "INVERTED"}
+        self.seals, self.indexes = True, {"HNSW_SQ", "HNSW", "AUTOINDEX", "INVERTED"}
+
+    def now(self):
+        """A hundred times as fast as a real clock, and with an origin of its own."""
+        return time.monotonic_ns() // 10_000 << 18
 
     def answer(self, name, request, context):
-        """What a server would say where Lite differs. Its timestamps count the requests."""
+        """What a server would say where Lite differs."""
         collection = getattr(request, "collection_name", None)
         match name:
             case "GetVersion":
                 return milvus_pb2.GetVersionResponse(version=self.version)
             case "AllocTimestamp":
-                return milvus_pb2.AllocTimestampResponse(timestamp=len(self.seen) - 1)
+                return milvus_pb2.AllocTimestampResponse(timestamp=self.now())
             case "CreateIndex" if (kind := pairs(request.extra_params)["index_type"]) not in self.indexes:
                 return failure(f"invalid index type: {kind}")
             case "CreateIndex" if request.field_name == "terms":  # Lite cannot index an array
@@ -76,6 +80,8 @@ class Server:
                 return milvus_pb2.GetLoadingProgressResponse(progress=0)
             case "LoadCollection" if self.builds:
                 self.loaded.add(collection)
+            case "Flush" if not self.seals:
+                return milvus_pb2.FlushResponse(status=failure("rate limit exceeded", 8))
             case "ReleaseCollection":
                 self.loaded.discard(collection)
             case "GetLoadState" if collection not in self.loaded:  # Lite loads unasked
@@ -178,36 +184,48 @@ def test_reads_are_strong_indexed_and_deep_enough(server):
     assert json.loads(options["params"])["ef"] >= int(options["topk"])
 
 
-def test_before_2_6_a_search_makes_one_strong_read_and_the_rest_are_as_fresh(server):
-    server.version, (ids, vectors) = "v2.5.12", documents(150)
-    with Index(server.url) as index:
-        index.add(ids, vectors)
-        began = len(server.seen)
-        assert index.search(vectors[8], k=1, candidates=20)[0].id == "8"
-        strong, *others = [request for name, request in server.seen[began:] if name in ("Query", "Search")]
-    assert strong.consistency_level == common_pb2.Strong and len(others) >= 3
-    for request in others:
-        assert request.consistency_level == common_pb2.Customized and not request.use_default_consistency
-        assert request.guarantee_timestamp >= began
+def test_before_2_6_no_read_is_strong_and_each_covers_the_writes_that_have_returned(server, monkeypatch):
+    server.version, written = "v2.5.12", []
+    monkeypatch.setattr(clock, "LAG", clock.LAG * 20)
+    monkeypatch.setattr(clock, "_SECOND", clock._SECOND * 100)
+    server.drops = lambda name: name == "Upsert" and written.append(server.now())
+    with closing(connect(url := Url.parse(server.url))) as writer, closing(connect(url)) as reader:
+        for write, read in [
+            (lambda: writer.swap(0, "state"), reader.state),
+            (lambda: writer.create(A, 2, b"trained"), lambda: reader.trained(A)),
+            (
+                lambda: writer.write(A, rows(1), []),
+                lambda: reader.nearest(A, np.ones(2, np.float32), 1, None),
+            ),
+            (lambda: writer.write(A, rows(2), []), lambda: list(reader.scan(A, None, ["label"]))),
+        ]:
+            write()
+            began = len(server.seen)
+            assert read()
+            reads = [request for name, request in server.seen[began:] if name in ("Query", "Search")]
+            assert {(each.consistency_level, each.use_default_consistency) for each in reads} == {
+                (common_pb2.Customized, False)
+            }
+            assert all(written[-1] <= each.guarantee_timestamp <= server.now() - clock.LAG for each in reads)
 
 
-def test_the_horizon_follows_the_state_and_a_threads_own_writes():
-    clock = count(1)
-    horizon = Horizon(lambda: next(clock))
+def test_a_write_gives_up_if_the_servers_clock_stops(monkeypatch):
+    monkeypatch.setattr(clock, "LAG", 1)
+    with pytest.raises(Unavailable, match="clock has stopped"):
+        clock.Clock(Url.parse("milvus://host?timeout=0.05"), lambda: 7).settle()
 
-    def guarantee():
-        return horizon.options().get("guarantee_timestamp")
 
-    assert guarantee() is None
-    stored = horizon.read_state(lambda: next(clock))
-    assert (before := guarantee()) > stored  # a new state may name rows that were written during the read
-    during = []
-    horizon.read_state(lambda: during.extend([guarantee(), next(clock)]) or stored)
-    assert during[0] == before < guarantee() < during[1]
-    written, shared = next(clock), guarantee()
-    horizon.catch_up()
-    with ThreadPoolExecutor(1) as other:
-        assert other.submit(guarantee).result() == shared < written < guarantee()
+def test_segments_are_sealed_in_time_and_a_refusal_stops_no_write(server, driver, monkeypatch):
+    monkeypatch.setattr(sealing, "ROWS", 10)
+    driver.create(A, 2, b"")
+    for refusing, flushes in [(False, 0), (False, 0), (False, 1), (True, 1), (True, 2), (True, 3)]:
+        server.seals = not refusing
+        driver.write(A, rows(4), [])
+        assert len(server.requests("Flush")) == flushes
+    server.seals = True
+    for _ in range(2):
+        driver.compact(A, everything=False)
+    assert len(server.requests("Flush")) == 4
 
 
 WRITER = """
@@ -236,17 +254,17 @@ def test_a_call_sees_what_another_process_has_just_written(any_server):
             assert (hit.id, hit.metadata) == ("new", {"n": n})
             write("index.delete(['new'])")
             assert index.get("new") is None
-        # An add ends with a read, which waits for a tick. A driver's write returns before any.
-        driver, key, lagged = index.store.driver, A * 4, 0
-        [name] = driver.generations()
-        vector = f"np.ones({index.info()['encoding_size']}, np.float32)"
-        for n in range(1, 21):
-            write(f"index.store.driver.write('{name}', [Row('{key}', [{n}], {vector}, b'', b'', b'')], [])")
-            lagged += not driver.count(name, HasAny((n,)))
-            driver.state()
-            with ThreadPoolExecutor(1) as worker:
-                assert worker.submit(driver.count, name, HasAny((n,))).result() == 1
-        assert lagged  # or this test could not fail
+        driver, key = index.store.driver, A * 4
+        [name], size = driver.generations(), index.info()["encoding_size"]
+
+        def is_seen(n):
+            row = f"Row('{key}', [{n}], np.ones({size}, np.float32), b'', b'', b'')"
+            write(f"index.store.driver.write('{name}', [{row}], [])")
+            return driver.count(name, HasAny((n,)))
+
+        assert all(map(is_seen, range(1, 21)))
+        write("setattr(latefold.stores.remote.milvus.clock, 'LAG', 0)")
+        assert not all(map(is_seen, range(21, 41)))  # so this test can fail
 
 
 def test_filter_expressions_match_an_oracle(any_server):
@@ -289,14 +307,15 @@ def test_a_small_plan_is_searched_within_its_limits(server, driver, only):
 
 
 @pytest.mark.skipif(not REAL, reason="needs a real server: see make engines")
-def test_a_real_servers_limits_on_a_search_and_a_query_are_passed(any_server):
-    vectors = np.random.default_rng(0).standard_normal((17_000, 2), np.float32)
+def test_every_row_is_reached_past_a_real_servers_limits_and_its_interim_index(any_server):
+    vectors = np.random.default_rng(0).standard_normal((17_000, 16), np.float32)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     with closing(connect(Url.parse(any_server))) as driver:
-        driver.create(A, 2, b"")
+        driver.create(A, 16, b"")
         driver.write(A, batch := [row._replace(vector=vectors[n]) for n, row in enumerate(rows(17_000))], [])
-        assert sorted(key for key, _ in driver.scan(A, None, [])) == [row.key for row in batch]
         keys, estimates = driver.nearest(A, vectors[0], 16_500, None)
         assert len(set(keys)) == 16_500 and (np.diff(estimates) <= 0).all()
+        assert sorted(key for key, _ in driver.scan(A, None, [])) == [row.key for row in batch]
         driver.drop(A)
 
 
@@ -370,7 +389,9 @@ def test_a_reader_follows_a_large_row_that_is_replaced_under_it(server, driver, 
     state, replacements = driver._state_collection, [rows(1, b"new")]
     blob = state.blob
     monkeypatch.setattr(
-        state, "blob", lambda name: (replacements and driver.write(A, replacements.pop(), [])) or blob(name)
+        state,
+        "blob",
+        lambda name, **_: (replacements and driver.write(A, replacements.pop(), [])) or blob(name),
     )
     assert driver.fetch(A, [row.key], ["record"]) == [(row.key, [b"new"])]
     state.drop_blobs(A)

@@ -19,8 +19,8 @@ from ... import disk
 from .. import embedded
 from ..driver import Gone
 from ..urls import Url
+from .clock import STRONG, Clock
 from .errors import Failed, Refused, quietly, translated
-from .horizon import Horizon
 
 KEY = "latefold_key"  # the primary key's name marks our collections: Milvus Lite keeps no descriptions
 VECTOR, TERMS = "vector", "terms"
@@ -28,13 +28,10 @@ MAX_VARCHAR = 65535
 _PAGE = 8192
 _TLS = ("server_pem_path", "server_name", "ca_pem_path", "client_pem_path", "client_key_path")
 _OLDEST = (2, 3, 5)
-_STREAMING = (2, 6)  # from here on, a `Strong` read waits only for writes, and any other for a time tick
+_STREAMING = (2, 6)  # from here on, a `Strong` read waits only for writes, and not for a time tick
 _GRAPH = {"M": 32, "efConstruction": 200}
-_VECTOR_INDEXES = (
-    ("HNSW_SQ", {**_GRAPH, "sq_type": "SQ8"}),
-    ("HNSW", _GRAPH),
-    ("AUTOINDEX", {}),
-)  # best first
+# The best comes first.
+_VECTOR_INDEXES = {"HNSW_SQ": {**_GRAPH, "sq_type": "SQ8"}, "HNSW": _GRAPH, "AUTOINDEX": {}}
 
 
 class Client:
@@ -53,7 +50,7 @@ class Client:
             database = self._stack.enter_context(embedded.shared(path, self._start))
             self._native, self.lock = database.client, database.lock
         try:
-            self.horizon = Horizon(self._timestamp if self._version() < _STREAMING else lambda: 0)
+            self.clock = Clock(self.url, self._timestamp if self._version() < _STREAMING else lambda: 0)
         except BaseException:
             self.close()
             raise
@@ -120,13 +117,9 @@ class Client:
 
     def call(self, method: str, collection: str, *args: Any, **options: Any) -> Any:
         """Call the client on a collection, or raise `Gone` if there is none."""
-        writes = method in ("upsert", "delete", "flush")
-        synced = self._synced(collection) if writes and self._path else nullcontext()
-        with self._translating_errors(collection), synced:
-            result = getattr(self._native, method)(collection, *args, timeout=self._timeout, **options)
-        if writes:
-            self.horizon.catch_up()
-        return result
+        writes = self._path and method in ("upsert", "delete", "flush")
+        with self._translating_errors(collection), self._synced(collection) if writes else nullcontext():
+            return getattr(self._native, method)(collection, *args, timeout=self._timeout, **options)
 
     @contextmanager
     def _synced(self, collection: str) -> Iterator[None]:
@@ -141,13 +134,17 @@ class Client:
         return Path(self._path or "", "collections", collection)
 
     def read(self, method: str, collection: str, *, strong: bool = False, **options: Any) -> Any:
-        """Like `call`, but it sees every write up to the horizon, or if `strong`, every one so far."""
-        options |= {"consistency_level": "Strong"} if strong else self.horizon.options()
+        """Like `call`, but it sees every write that has settled, or if `strong`, every one so far."""
         self._load(collection)
+        options |= STRONG if strong else self.clock.read_options()
         with suppress(Failed):  # a released collection fails in several ways, so check before trying again
             return self.call(method, collection, **options)
         self._load(collection)
         return self.call(method, collection, **options)
+
+    def count(self, collection: str, expression: str = "", **options: Any) -> int:
+        [row] = self.read("query", collection, filter=expression, output_fields=["count(*)"], **options)
+        return row["count(*)"]
 
     def keys(self, collection: str, expression: str) -> Iterator[list[str]]:
         """Pages of keys. A query stops at 16,384 rows, but the iterator makes several `Strong` reads."""
@@ -230,7 +227,7 @@ class Client:
             with suppress(Refused):  # filters then test each row
                 create(TERMS, "INVERTED")
         refusals = []
-        for kind, params in _VECTOR_INDEXES:
+        for kind, params in _VECTOR_INDEXES.items():
             try:
                 return create(VECTOR, kind, metric_type="IP", params=params)
             except Refused as error:

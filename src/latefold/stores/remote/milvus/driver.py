@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
+from ....core.batches import batched
 from .. import revisions
 from ..driver import Field, Found, Gone, HasAny, Row, TermFilter
 from ..limits import cut, requests
@@ -14,11 +16,13 @@ from ..urls import Url
 from . import entities
 from .client import KEY, TERMS, VECTOR, Client, among
 from .errors import Refused, TooLarge
+from .sealing import Sealer
 from .state_collection import StateCollection
 
 MAX_REQUEST = 64_000_000
 _NUMBER = 10  # the most bytes that a number takes in protobuf
 _PAGE = 256  # entities with blobs in one response
+_WRITTEN = 512  # entities in one request
 _KEYS = 8192  # keys in one delete
 _TOP_K = re.compile(r"top ?k.* \[1, (\d+)\]", re.IGNORECASE)  # how a server names its limit on one search
 
@@ -35,13 +39,16 @@ class Milvus:
         self.location, self._table, self._client = url.shown, url.table, Client(url)
         self._state_collection, self._unflushed = StateCollection(self._client), 0
         self._top_k = self.max_limit
+        self._sealer = lru_cache(2)(partial(Sealer, self._client))  # by collection
 
     def state(self) -> tuple[int, str] | None:
-        entry = self._state_collection.latest()
+        entry = self._state_collection.latest(strong=False)
         return (entry.revision, entry.state) if entry else None
 
     def swap(self, revision: int, state: str) -> bool:
-        return revisions.swap(self._state_collection.latest, self._state_collection.propose, revision, state)
+        won = revisions.swap(self._state_collection.latest, self._state_collection.propose, revision, state)
+        self._client.clock.settle()
+        return won
 
     def _name(self, generation: str) -> str:
         return f"{self._table}_{generation}"
@@ -50,6 +57,7 @@ class Milvus:
         shards = self._client.options.get("shards", 1)
         self._client.create(self._name(generation), entities.schema(), size, shards)
         self._state_collection.put_blob(generation, generation, trained)
+        self._client.clock.settle()
 
     def trained(self, generation: str) -> bytes:
         return self._state_collection.blob(generation)
@@ -59,6 +67,7 @@ class Milvus:
         return [name[-8:] for name in names if re.fullmatch(pattern, name) and self._client.owns(name)]
 
     def drop(self, generation: str) -> None:
+        self._client.clock.settle()  # so that whoever finds it gone also sees the state that replaced it
         self._state_collection.drop_blobs(generation)
         if self._client.owns(name := self._name(generation)):
             with suppress(Gone):
@@ -68,8 +77,13 @@ class Milvus:
         name, state = self._name(generation), self._state_collection
         labels = self._query(generation, [*(row.key for row in rows), *remove], ["label"])
         replaced = [blobs for row in labels if (blobs := entities.pointer(row["label"][0]))]
+        runs = (
+            run for some in requests(rows, MAX_REQUEST, _NUMBER, "Milvus") for run in batched(some, _WRITTEN)
+        )
         try:
-            for run in requests(rows, MAX_REQUEST, _NUMBER, "Milvus"):
+            for run in runs:
+                if not self._client.embedded:
+                    self._sealer(name).make_room(len(run))
                 self._client.call("upsert", name, [entities.entity(row, generation, state) for row in run])
                 self._unflushed += len(run)
         except Gone:
@@ -77,14 +91,17 @@ class Milvus:
             raise
         for keys in cut(list(remove), _KEYS):
             self._client.call("delete", name, filter=among(keys))
+        self._client.clock.settle()
         for blobs in replaced:
             state.drop_blobs(blobs)
 
     def compact(self, generation: str, *, everything: bool) -> None:
-        """Milvus indexes each segment that fills, and limits how often one may be sealed early."""
+        """Milvus indexes each sealed segment in the background."""
         if everything:
             self._client.call("flush", self._name(generation))
             self._client.call("compact", self._name(generation))
+        else:
+            self._sealer(self._name(generation)).seal_if_full(patiently=True)
 
     def nearest(
         self, generation: str, query: np.ndarray, limit: int, where: TermFilter | None
@@ -135,18 +152,19 @@ class Milvus:
         return [row for page in pages for row in self._query(generation, page, fields)]
 
     def fetch(self, generation: str, keys: Sequence[str], fields: Sequence[Field]) -> list[Found]:
-        state, lost = self._state_collection, set()
+        lost: set[object] = set()
         while True:
             rows = self._query(generation, keys, fields)
+            read_blob = partial(self._state_collection.blob, strong=bool(lost))
             try:
                 return [
-                    (row[KEY], [entities.read_field(row, field, state) for field in fields]) for row in rows
+                    (row[KEY], [entities.read_field(row, field, read_blob) for field in fields])
+                    for row in rows
                 ]
-            except Gone as error:  # a large row was replaced meanwhile, or is newer than the horizon
+            except Gone as error:  # a large row was replaced meanwhile, or its pieces have not settled
                 if error.args in lost:
                     raise
                 lost.add(error.args)
-                self._client.horizon.catch_up()
 
     def scan(self, generation: str, where: TermFilter | None, fields: Sequence[Field]) -> Iterator[Found]:
         for keys in self._client.keys(self._name(generation), _expression(where)):
@@ -154,10 +172,7 @@ class Milvus:
                 yield from self.fetch(generation, page, fields) if fields else ((key, []) for key in page)
 
     def count(self, generation: str, where: TermFilter | None) -> int:
-        name = self._name(generation)
-        return self._client.read("query", name, filter=_expression(where), output_fields=["count(*)"])[0][
-            "count(*)"
-        ]
+        return self._client.count(self._name(generation), _expression(where))
 
     def size(self, generation: str) -> int | None:
         return self._client.size(self._name(generation), self._state_collection.name)

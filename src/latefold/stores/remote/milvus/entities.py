@@ -6,6 +6,7 @@ each of its fields holds only a pointer to that name.
 """
 
 import secrets
+from collections.abc import Callable
 from typing import Any
 
 from pybase64 import b64decode, b64encode
@@ -49,6 +50,6 @@ def pointer(stored: str) -> str | None:
     return stored[1:] if stored.startswith(_POINTER) else None
 
 
-def read_field(found: dict[str, Any], field: Field, state: StateCollection) -> bytes:
+def read_field(found: dict[str, Any], field: Field, read_blob: Callable[[str], bytes]) -> bytes:
     stored = "".join(found[field])
-    return state.blob(f"{name}/{field}") if (name := pointer(stored)) else b64decode(stored)
+    return read_blob(f"{name}/{field}") if (name := pointer(stored)) else b64decode(stored)

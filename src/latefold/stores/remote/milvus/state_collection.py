@@ -51,16 +51,13 @@ class StateCollection:
     def _delete(self, expression: str) -> None:
         self._client.read("delete", self.name, strong=True, filter=expression)
 
-    def latest(self) -> revisions.Entry | None:
-        return self._client.horizon.read_state(self._latest)
-
-    def _latest(self) -> revisions.Entry | None:
+    def latest(self, *, strong: bool = True) -> revisions.Entry | None:
         if not self._owned:
             if (owned := self._client.owns(self.name)) is False:
                 raise self._client.url.name_taken(f"collection {self.name!r}")
             self._owned = bool(owned)
         with suppress(Gone):
-            if self._owned and (rows := self._rows('kind == "decided"')):
+            if self._owned and (rows := self._rows('kind == "decided"', strong=strong)):
                 row = max(rows, key=lambda row: row["number"])
                 return revisions.Entry(row["number"], *row["value"].split(" ", 1))
         self._owned = False
@@ -108,12 +105,12 @@ class StateCollection:
             some = enumerate(pieces[first : first + _PIECES], first)
             self._put(generation, len(pieces), {f"{name}/{number}": piece for number, piece in some})
 
-    def blob(self, name: str) -> bytes:
-        rows = self._rows(among([f"{name}/0"]), strong=False)
+    def blob(self, name: str, *, strong: bool = False) -> bytes:
+        rows = self._rows(among([f"{name}/0"]), strong=strong)
         keys = [f"{name}/{number}" for number in range(rows[0]["number"] if rows else 0)]
         rows = [
             *rows,
-            *(row for some in cut(keys[1:], _PIECES) for row in self._rows(among(some), strong=False)),
+            *(row for some in cut(keys[1:], _PIECES) for row in self._rows(among(some), strong=strong)),
         ]
         pieces = {row[KEY]: row["value"] for row in rows}
         if not keys or len(pieces) < len(keys):
