@@ -111,6 +111,7 @@ def test_phrases_are_found_beyond_the_shortlist_and_codes_within_it(url, monkeyp
         index.put(list(crowd(np.random.default_rng(0)))[30:])
         assert {hit.id for hit in index.search(QUERY, text='"full disk"')} == {f"phrase{n}" for n in range(3)}
         assert len(index.search(QUERY, text='"that is full"')) == 10
+        assert len(index.search(QUERY, 10**30, text='"that is full"')) == 120
         assert index.search(QUERY, text='"never written"') == []
         [listed] = index.search(QUERY, 1, offset=60)
         index.put([Document("listed", [Passage(index.get(listed.id).vectors, "a note on AB-12-34")])])

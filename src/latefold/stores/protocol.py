@@ -69,7 +69,6 @@ class Capabilities:
 
     backup: bool = False  # latefold itself can `check` it and `backup` it
     device: bool = False  # it can be searched on a torch device
-    hybrid: bool = True  # it can rank by words too
     tuning: bool = False  # its encoder's shape is ours to choose, and not set by a database's limits
     cluster: bool = False  # writers on several machines can share it
 

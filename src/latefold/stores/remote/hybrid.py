@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
@@ -33,6 +33,7 @@ from .terms import prefilter
 # The documents that BM25 reorders, where a text index cannot find the best by words.
 _SHORTLIST = Search(k=100, recall=0.85, where=None, subset=None, candidates=None)
 _OTHERS = 1024  # of their passages besides the best by MaxSim
+_MOST_HITS = 1 << 40  # more than any table has, but its multiples fit in a LIMIT
 _PAGE = 256  # rows in one request
 _ATTEMPTS = 3  # at a search whose hits are replaced meanwhile
 
@@ -120,10 +121,12 @@ class _Source:
         while True:
             has_more = self._keywords.search(self._where, limit, least)
             over = sorted((each for each in scores if scores[each] > max(0, least)), key=lambda n: -scores[n])
-            allowed = self._allowed(over)
+            allowed = list(
+                islice(chain.from_iterable(map(self._allowed, batched(over, count or 4 * _PAGE))), count)
+            )
             # The database's filter may let through rows that ours refuses.
-            if not (limit and has_more) or len(allowed) >= (count or 0) or len(over) < limit:
-                return allowed[:count]
+            if not (limit and has_more) or len(allowed) == count or len(over) < limit:
+                return allowed
             limit *= 4
 
     def within(self, document: int, least: float) -> Iterable[int]:
@@ -192,6 +195,7 @@ def search(
 ) -> list[list[Hit]]:
     results: list[list[Hit]] = [[] for _ in queries.arrays]
     test, texts = prefilter(search.where, search.subset), search.texts or []
+    search = replace(search, k=min(search.k, _MOST_HITS))
 
     def work(some: slice) -> None:
         for item in range(some.start, some.stop):

@@ -23,7 +23,7 @@ from .rows import read_content, read_records
 from .state import State
 from .text_index import Matches, Statistics, TextIndex, spelled
 
-_POSTINGS = 4096  # the most that one search of a text index reads
+_POSTINGS = 4096  # the most that one search of a text index reads, unless k is large
 _COMMON = 1 << 16  # passages: a name is not looked for if more than these hold each of its words
 _SAMPLED_TEXTS = 1024  # passages, for BM25's statistics where there is no text index
 _SAMPLED_TOKENS = 32  # passages, and tokens of each, for the scale of the index's tokens
@@ -167,6 +167,7 @@ class IndexedKeywords(Keywords):
     ) -> None:
         self._index, self._words = index, list(map(spelled, text.words))
         super().__init__(generation, text, query, index.statistics(self._words))
+        self._reach: float = 0  # how many of the best passages the last search noted: infinite if all
         self._bonuses: dict[int, float] = {}
         for name in text.names:
             if (found := self._rare_holders(name)) and found[0]:
@@ -211,6 +212,8 @@ class IndexedKeywords(Keywords):
 
     def search(self, where: TermFilter | None, limit: int | None, least: float) -> bool:
         self.read(())
+        if limit and limit <= self._reach:  # `least` only rises, so that search read enough words
+            return self._reach < np.inf
         lightest = np.argsort(self._weights)
         # MaxScore: a passage with none but these words scores too little.
         needless = lightest[np.cumsum(self._weights[lightest]) <= least]
@@ -219,8 +222,10 @@ class IndexedKeywords(Keywords):
         if any_of == [] or len(needless) == len(self._words):
             return False
         weights = dict(zip(self._words, self._weights.tolist(), strict=True))
-        self._note(matches := self._index.best(weights, self._mean, any_of, where, limit), limit)
-        return limit is not None and len(matches.keys) >= limit
+        ahead = limit and 4 * limit  # so that a search can deepen twice without reading the lists again
+        self._note(matches := self._index.best(weights, self._mean, any_of, where, ahead), ahead)
+        self._reach = ahead if ahead and len(matches.keys) >= ahead else np.inf
+        return self._reach < np.inf
 
     def with_quoted_words(self, where: TermFilter | None, limit: int | None) -> list[int] | None:
         if not (words := sorted(set(self.text.quoted_words))):
