@@ -150,7 +150,8 @@ class Collection:
 
     def query(self, query: Json, filter: Json | None = None, params: Json | None = None, **rest: Any) -> Json:
         if self._written:
-            self.shard.optimize()
+            if self.shard.optimize():
+                self.shard.flush()  # which lets go of the replaced segments
             self._written = False
         request = edge.QueryRequest(
             query=_query(**query),

@@ -13,16 +13,16 @@ import pytest
 
 pytest.importorskip("qdrant_client")
 pytest.importorskip("qdrant_edge")
-from qdrant_client import models as m  # noqa: E402
-from test_embedded import check_filters  # noqa: E402
+from qdrant_client import models as m
+from test_embedded import check_filters
 
-from benchmarks.qdrant_server import Handler, Server  # noqa: E402
-from latefold import Index  # noqa: E402
-from latefold.stores.remote.driver import HasAny, Row, Unavailable  # noqa: E402
-from latefold.stores.remote.qdrant import connect  # noqa: E402
-from latefold.stores.remote.qdrant.client import Client  # noqa: E402
-from latefold.stores.remote.qdrant.quantization import Levels  # noqa: E402
-from latefold.stores.remote.urls import Url  # noqa: E402
+from benchmarks.qdrant_server import Handler, Server
+from latefold import Index
+from latefold.stores.remote.driver import HasAny, Row, Unavailable
+from latefold.stores.remote.qdrant import connect
+from latefold.stores.remote.qdrant.client import Client
+from latefold.stores.remote.qdrant.quantization import Levels
+from latefold.stores.remote.urls import Url
 
 pytestmark = pytest.mark.filterwarnings("ignore:Api key is used with an insecure connection")
 A = "0123abcd"

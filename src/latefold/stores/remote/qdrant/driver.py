@@ -31,9 +31,8 @@ _LOOKUP = m.IntegerIndexParams(type=m.IntegerIndexType.INTEGER, lookup=True, ran
 # Qdrant links the rows of each common value of an indexed field, so that a filtered search can walk among
 # them. Filters read `terms`, but take those links from `groups`, which names each set of rows just once.
 _INDEXES = {"terms": _LOOKUP.model_copy(update={"enable_hnsw": False}), "groups": _LOOKUP}
-# A filter may pass rows that have no such links. Below this share of all, they are too sparse in the graph,
-# so ACORN steps over the others to reach them.
-_SPARSE = m.AcornSearchParams(enable=True, max_selectivity=0.1)
+# Other filters, such as ranges, pass rows that lie apart in the graph, so ACORN steps over the rest.
+_ACORN = m.AcornSearchParams(enable=True)
 
 
 class Qdrant:
@@ -151,7 +150,7 @@ class Qdrant:
         name = self._name(generation)
         scale = self._levels(name).query_scale(query)
         params = m.SearchParams(
-            hnsw_ef=max(limit, 128), quantization=m.QuantizationSearchParams(rescore=False), acorn=_SPARSE
+            hnsw_ef=max(limit, 128), quantization=m.QuantizationSearchParams(rescore=False), acorn=_ACORN
         )
         with self._client(name) as client:
             points = client.query_points(
