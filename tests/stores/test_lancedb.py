@@ -125,9 +125,9 @@ def test_a_write_that_replaces_and_removes_is_one_commit(driver, table):
     every = rows(range(300))
     add(driver, every)
     version = table().version
-    driver.write(NAME, [every[0]._replace(text=b"new")], [every[1].key])
+    driver.write(NAME, [every[0]._replace(text=b"tnew")], [every[1].key])
     assert table().version == version + 1 and driver.count(NAME, None) == 299
-    assert driver.fetch(NAME, [row.key for row in every[:2]], ["text"]) == [(every[0].key, [b"new"])]
+    assert driver.fetch(NAME, [row.key for row in every[:2]], ["text"]) == [(every[0].key, [b"tnew"])]
 
 
 def test_a_scan_outlives_a_compaction(driver, tmp_path, monkeypatch):

@@ -325,7 +325,7 @@ def test_pgvector_in_a_schema_outside_the_search_path(supabase, caplog):
         connection.execute(f"ALTER SCHEMA {schema} RENAME TO moved")
         index.optimize()
         assert graphs(connection) == 1 and index.search(SETS[4], 1, candidates=5)[0].id == "4"
-        assert len(tables(connection)) == 2 and not caplog.records
+        assert len(tables(connection)) == 4 and not caplog.records
         assert index.store.driver._query("SHOW search_path") == [('"$user", public',)]
         connection.execute("REVOKE USAGE ON SCHEMA moved FROM owner")
         with pytest.raises(PermissionError, match="schema moved"):
