@@ -1,4 +1,10 @@
-"""The usual recipe on Milvus: an HNSW index of floats, and float32 tokens as arrays of base64 strings."""
+"""The usual recipe on Milvus: an HNSW index of floats, and float32 tokens as arrays of base64 strings.
+
+By default this runs on Milvus Lite. For the real server, after `make milvus`:
+
+    python -m benchmarks.milvus_server --data ~/.cache/latefold-bench/stores/milvus-server \\
+        python -m benchmarks.stores milvus --url 'milvus://127.0.0.1?timeout=600'
+"""
 
 import atexit
 from contextlib import nullcontext
@@ -16,6 +22,8 @@ from latefold.stores.remote.urls import Url
 
 from ..collection import Collection
 from ..stores import rerank
+
+_FETCHED = 200  # rows in one response, which a server limits to 64 MiB
 
 
 def serve(folder: Path) -> nullcontext[str]:
@@ -51,11 +59,12 @@ class Usual:
 
     def search(self, query: np.ndarray, depth: int) -> list[str]:
         vector, params = self.muvera.process_query(query).astype(np.float32), {"params": {"ef": depth}}
-        [hits] = self.client.call(
-            "search", self.name, [vector], limit=depth, search_params=params, output_fields=["tokens"]
-        )
-        tokens = [np.frombuffer(b64decode("".join(hit["entity"]["tokens"])), np.float32) for hit in hits]
-        ids = [self.data.ids[number] for number in hits.ids]
+        call = self.client.call
+        [hits] = call("search", self.name, [vector], limit=depth, search_params=params)
+        runs = batched(hits.ids, _FETCHED)
+        rows = [row for run in runs for row in call("query", self.name, ids=run, output_fields=["tokens"])]
+        tokens = [np.frombuffer(b64decode("".join(row["tokens"])), np.float32) for row in rows]
+        ids = [self.data.ids[row["id"]] for row in rows]
         return rerank(query, ids, [each.reshape(-1, self.data.dim) for each in tokens])
 
     def size(self) -> int | None:

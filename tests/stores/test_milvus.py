@@ -222,10 +222,10 @@ def test_segments_are_sealed_in_time_and_a_refusal_stops_no_write(server, driver
         server.seals = not refusing
         driver.write(A, rows(4), [])
         assert len(server.requests("Flush")) == flushes
-    server.seals = True
+    server.drops = lambda name: name == "Flush" and setattr(server, "seals", True)
     for _ in range(2):
         driver.compact(A, everything=False)
-    assert len(server.requests("Flush")) == 4
+        assert len(server.requests("Flush")) == 5  # it was refused once more, and asked again
 
 
 WRITER = """
@@ -342,7 +342,9 @@ def test_an_index_build_that_never_ends_times_out(server):
 def pieces(url):
     """How many the state collection holds for large rows."""
     with closing(client.Client(url := Url.parse(url))) as admin:
-        found = admin.read("query", f"{url.table}_state", filter="number > 0", output_fields=[client.KEY])
+        found = admin.read(
+            "query", f"{url.table}_state", strong=True, filter="number > 0", output_fields=["kind"]
+        )
     return sum(row[client.KEY].count("/") == 3 for row in found)
 
 

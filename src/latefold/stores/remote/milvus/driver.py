@@ -101,7 +101,7 @@ class Milvus:
             self._client.call("flush", self._name(generation))
             self._client.call("compact", self._name(generation))
         else:
-            self._sealer(self._name(generation)).seal_if_full(patiently=True)
+            self._sealer(self._name(generation)).finish()
 
     def nearest(
         self, generation: str, query: np.ndarray, limit: int, where: TermFilter | None

@@ -13,12 +13,8 @@ from ..driver import Gone, Unavailable
 from ..urls import Url
 
 _MISSING = 100
-_FINAL_CODES = {
-    10,
-    102,
-    800,
-    *range(1100, 1200),
-}  # unimplemented, too many collections, no database, bad input
+# Not implemented, too many collections, no such database, and bad input.
+_FINAL_CODES = {10, 102, 800, *range(1100, 1200)}
 # Servers give many refusals only their catch-all code.
 _FINAL_WORDS = re.compile(
     r"invalid index|is invalid|not support|should be|autoindex|limit number|database\S* not found",

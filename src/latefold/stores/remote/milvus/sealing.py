@@ -19,7 +19,8 @@ _RECOUNT = 60.0  # seconds, after which other writers' rows are counted again
 class Sealer:
     def __init__(self, client: Client, collection: str) -> None:
         self._client, self._collection = client, collection
-        self._rows, self._counted = 0, -math.inf
+        self._rows, self._counted = 0, -math.inf  # unsealed, as far as we know
+        self._added = 0  # by the add that is under way
 
     def make_room(self, rows: int) -> None:
         """Call this before writing that many rows."""
@@ -27,10 +28,16 @@ class Sealer:
             sealed = self._client.count(self._collection, ignore_growing=True)
             self._rows = max(self._rows, self._client.count(self._collection) - sealed)
             self._counted = time.monotonic()
-        self.seal_if_full(rows, patiently=False)
+        self._seal_if_full(rows, patiently=False)
         self._rows += rows
+        self._added += rows
 
-    def seal_if_full(self, arriving: int = 0, *, patiently: bool) -> None:
+    def finish(self) -> None:
+        """Call this after an add. Only a large one waits its turn, or many writers would all queue."""
+        self._seal_if_full(0, patiently=self._added > ROWS)
+        self._added = 0
+
+    def _seal_if_full(self, arriving: int, *, patiently: bool) -> None:
         """A server limits how often it seals, and who may ask. Neither must stop a write."""
         if self._rows + arriving > ROWS:
             with suppress(Failed, Refused, PermissionError):
