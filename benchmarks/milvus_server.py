@@ -32,7 +32,7 @@ def _serving(folder: Path) -> Iterator[None]:
         try:
             assert server.stdout
             if not (last := next(filter(bytes.strip, server.stdout), b"")).startswith(b" "):  # its banner
-                sys.exit(f"Milvus did not start ({last.decode().strip()}): see {folder}/logs")
+                sys.exit(f"Milvus did not start ({last.decode().strip()}): with --data, it keeps its logs")
             yield
         finally:
             server.send_signal(SIGINT)
