@@ -6,20 +6,10 @@ from numba import carray
 from . import blocks
 from .arrays import empty, zeros
 from .jit import inner, jit, pointer
-from .tiles import INDEX_BITS, LANES, PANEL, keep_nearest
+from .tiles import INDEX_BITS, LANES, PANEL, keep_nearest, quantize
 
 MAX_CENTROIDS = 1 << INDEX_BITS
 _STRIP = 96  # tokens that stay in cache while every centroid passes
-
-
-@inner
-def quantize(values: np.ndarray, out: np.ndarray) -> np.float32:
-    """Fill `out` with bytes, and return their scale."""
-    scale = max(blocks.peak(values, len(values)), np.float32(1e-30)) / np.float32(127)
-    inverse = np.float32(1) / scale
-    for i in range(len(values)):
-        out[i] = np.int32(values[i] * inverse + np.float32(128.5))
-    return scale
 
 
 @inner

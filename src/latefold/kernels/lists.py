@@ -19,9 +19,10 @@ from numba.core import types
 
 from . import blocks, scan
 from .arrays import empty, zeros
-from .clustering import expand, quantize
+from .clustering import expand
 from .isa import ISA
 from .jit import inner, jit, pointer
+from .tiles import quantize
 from .vector import I8, I32, I64, Value, Variable, emitted, loop
 
 MAX_ROWS = 1 << 24

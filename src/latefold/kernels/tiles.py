@@ -208,16 +208,23 @@ def products(rows: int, count: int, packed: np.ndarray, out: np.ndarray) -> None
 
 
 @inner
+def quantize(values: np.ndarray, out: np.ndarray) -> np.float32:
+    """Fill `out` with bytes, and return their scale."""
+    scale = max(blocks.peak(values, len(values)), np.float32(1e-30)) / np.float32(127)
+    inverse = np.float32(1) / scale
+    for i in range(len(values)):
+        out[i] = np.int32(values[i] * inverse + np.float32(128.5))
+    return scale
+
+
+@inner
 def rough_products(rows: int, count: int, dim: int, packed: np.ndarray, out: np.ndarray) -> None:
     """`products` through bytes, several times faster."""
     width = (packed.shape[1] // PANEL - 2) * 4
     source, codes = carray(pointer(rows), (count, dim), np.float32), empty((count, width), np.uint8)
     scales = empty(count, np.float32)
     for row in range(count):
-        scales[row] = max(blocks.peak(rows + 4 * dim * row, dim), np.float32(1e-30)) / np.float32(127)
-        factor = np.float32(1) / scales[row]
-        for i in range(dim):
-            codes[row, i] = np.int32(source[row, i] * factor + np.float32(128.5))
+        scales[row] = quantize(source[row], codes[row])
     for panel in range(len(packed)):
         start = packed.ctypes.data + panel * packed.strides[0]
         _store_byte_products(

@@ -4,13 +4,12 @@ import shutil
 import uuid
 from contextlib import closing
 from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path
 
 from ...core.errors import damaged
 from ..disk import sync
 from . import list_policy
-from .snapshot import Snapshot
+from .snapshot import Snapshot, sizes
 from .storage import Folder
 from .token_lists import TokenLists
 from .transaction import Transaction
@@ -21,20 +20,18 @@ def check(path: Path) -> None:
     with closing(Folder(path, create=False)) as folder:
         snapshot = folder.current()  # this verifies the manifest, the deletions and the trained state
         folder.verify()
-        seen, rows = set[str](), dict[str, int]()
-        for live in snapshot.segments if snapshot else ():
+        if snapshot is None:
+            return
+        seen, rows = set[str](), sizes(snapshot.segments)
+        for live in snapshot.segments:
             live.check()
-            rows[live.segment.name] = len(live.segment)
             seen.update(map(live.segment.id, live.select(None)))
-        for lists in snapshot.lists if snapshot else ():
-            lists.check()
-            for name, (start, stop) in zip(lists.segments, pairwise(lists.firsts), strict=True):
-                if rows.get(name, stop - start) != stop - start:
-                    raise damaged(lists.directory.name, f"it does not fit {name}")
-        for file in snapshot.build.files if snapshot and snapshot.build else ():
+        for lists in snapshot.lists:
+            lists.check(rows)
+        for file in snapshot.build.files if snapshot.build else ():
             if file.name not in rows:
                 file.verify()
-        if snapshot and len(seen) != sum(live.documents for live in snapshot.segments):
+        if len(seen) != sum(live.documents for live in snapshot.segments):
             raise damaged(path, "two of its documents have one id")
 
 
@@ -77,7 +74,7 @@ def _copy(snapshot: Snapshot, transaction: Transaction) -> None:
             transaction.flush()
     for lists in snapshot.lists:
         if names.keys() >= set(lists.segments):
-            lists.check()
+            lists.check(sizes(snapshot.segments))
             directory, *shards = (transaction.files.copy(file.data) for file in lists.files)
             segments = tuple(map(names.__getitem__, lists.segments))
             transaction.lists.append(TokenLists(directory, tuple(shards), segments, lists.dim))

@@ -17,8 +17,8 @@ from itertools import accumulate
 import numpy as np
 
 from ...codecs.kmeans import ByteTokens
-from ...core.batches import BATCH_BYTES
 from ...core.errors import DamagedIndexError, damage_in, damaged
+from ...core.tokens import TokenSets
 from ...kernels.cache import compile_ahead
 from ...kernels.jit import parallel_for
 from ...kernels.lists import padded
@@ -122,8 +122,8 @@ class _Steps:
             parts.append(self._transaction.files.segment(rows))
         return replace(self._build, copied=at, parts=tuple(parts))
 
-    def _slices(self, done: int) -> Iterator[tuple[Segment, np.ndarray, int]]:
-        """The next run's rows in batches, each with its part and that part's first row."""
+    def _next_run(self, done: int) -> Iterator[tuple[np.ndarray, TokenSets]]:
+        """Its rows in batches, with their tokens."""
         first = 0
         for part in map(self._segment, self._build.parts):
             if done < first + len(part):
@@ -133,17 +133,14 @@ class _Steps:
             part.verify()
         filled = np.cumsum(part.lengths[done - first :], dtype=np.int64)
         steps = -(-int(filled[-1]) // self._tokens)  # of equal size
-        filled = filled[: np.searchsorted(filled, filled[-1] / steps) + 1]
-        batch = filled * 4 * self._dim // (BATCH_BYTES // 8)
-        for rows in np.split(done - first + np.arange(len(filled)), np.flatnonzero(np.diff(batch)) + 1):
-            yield part, rows, first
+        count = int(np.searchsorted(filled, filled[-1] / steps)) + 1
+        for rows, sets in part.decoded(done - first, done - first + count):
+            yield first + rows, sets
 
     def _sort(self, done: int) -> Build:
         groups, threads = self._groups, self._transaction.threads
         pieces, places, sketches = [], [], []
-        for part, rows, first in self._slices(done):
-            with damage_in(part.name):
-                sets = self._trained.tokens.decode(part.records(rows), part.lengths[rows])
+        for rows, sets in self._next_run(done):
             profile = groups.profile(sets)
             groups = groups.grown(sets, profile.strata, 1, threads)
             places.append((profile.strata[:, None] == groups.strata).argmax(axis=1).astype(np.int32))
@@ -151,7 +148,7 @@ class _Steps:
             for stratum in np.unique(places[-1]):
                 members = np.flatnonzero(places[-1] == stratum)
                 tokens, labels = groups.assign(sets.take(members), stratum, threads)
-                owners = np.repeat((first + rows[members]).astype(np.int32), sets.lengths[members])
+                owners = np.repeat(rows[members].astype(np.int32), sets.lengths[members])
                 pieces.append((*tokens, owners, labels))
         codes, scales, owners, labels = map(np.concatenate, zip(*pieces, strict=True))
         pieces.clear()

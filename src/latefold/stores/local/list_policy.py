@@ -10,7 +10,7 @@ from itertools import pairwise
 from ...core.errors import DamagedIndexError
 from ...kernels.lists import MAX_ROWS, padded
 from . import list_building
-from .snapshot import LiveSegment, idle, row_count
+from .snapshot import LiveSegment, idle, row_count, sizes
 from .token_lists import TokenLists
 from .transaction import Transaction
 
@@ -65,7 +65,7 @@ def list_everything(transaction: Transaction) -> None:
     if all(live.survivors is None and not live.overlay for live in segments) and not _unlisted(transaction):
         with suppress(DamagedIndexError):
             if list(map(len, transaction.lists)) == [row_count(segments)]:
-                transaction.lists[0].check()
+                transaction.lists[0].check(sizes(segments))
                 return
     _list_now(transaction, segments)
 

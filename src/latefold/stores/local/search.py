@@ -3,14 +3,13 @@
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
 from ...core.caching import cached_property
 from ...core.documents import Hit
-from ...core.errors import damaged
 from ...core.tokens import TokenSets
 from ...kernels.jit import parallel_for
 from ...kernels.records import score_records
@@ -116,11 +115,9 @@ class View:
         self, lists: TokenLists, placed: Mapping[str, tuple[LiveSegment, np.ndarray, int]]
     ) -> "_Listed | None":
         position, rows, tokens, masks = self.total, self.rows, self.tokens, []
-        for name, (start, stop) in zip(lists.segments, pairwise(lists.firsts), strict=True):
+        for name, start, stop in lists.spans({name: len(mask) for name, (_, mask, _) in placed.items()}):
             if name in placed:
                 live, mask, first = placed[name]
-                if len(mask) != stop - start:
-                    raise damaged(lists.directory.name, f"it does not fit {name}")
                 self._add_leaf(live, mask, first, LISTED, _NONE, _NONE, lists.sketches[start:stop])
                 masks.append((start, mask))
             self.total += stop - start

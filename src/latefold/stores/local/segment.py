@@ -187,22 +187,24 @@ class Segment:
             raise damaged(self.name, "its strata are out of range")
         return Profile(strata, self._array("sketches", np.int64, len(self)))
 
-    def decoded(self) -> Iterator[TokenSets]:
-        """Every row's tokens, in batches."""
-        batch = np.cumsum(self.lengths, dtype=np.int64) * 4 * self._tokens.dim // (BATCH_BYTES // 8)
-        for rows in np.split(np.arange(len(self)), np.flatnonzero(np.diff(batch)) + 1):
+    def decoded(self, start: int = 0, stop: int | None = None) -> Iterator[tuple[np.ndarray, TokenSets]]:
+        """Batches of these rows, with their tokens."""
+        batch = (
+            np.cumsum(self.lengths[start:stop], dtype=np.int64) * 4 * self._tokens.dim // (BATCH_BYTES // 8)
+        )
+        for rows in np.split(start + np.arange(len(batch)), np.flatnonzero(np.diff(batch)) + 1):
             with damage_in(self.name):
                 sets = self._tokens.decode(self.records(rows), self.lengths[rows])
-            yield sets
+            yield rows, sets
 
     def _profile_of_tokens(self) -> Profile:
         """For a segment of format 1. Later formats store it."""
-        profiles = [self._trained.profile(sets, Moments(sets), self._partition) for sets in self.decoded()]
+        profiles = [self._trained.profile(sets, Moments(sets), self._partition) for _, sets in self.decoded()]
         return Profile(*map(np.concatenate, zip(*profiles, strict=True)))
 
     def encoded(self, trained: TrainedState, threads: int | None) -> "Segment":
         """A twin of a segment without encodings, which has them in memory."""
-        pieces = [Encodings.of(sets, trained, threads) for sets in self.decoded()]
+        pieces = [Encodings.of(sets, trained, threads) for _, sets in self.decoded()]
         twin = Segment(self.name, self.data, trained, 0)
         twin.codes, twin.factors, *rest = (
             np.concatenate(each, axis=-1) for each in zip(*pieces, strict=True)

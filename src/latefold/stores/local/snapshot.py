@@ -234,6 +234,11 @@ class Snapshot:
         return names + sorted({file.name for file in self.build.files} - set(names) if self.build else ())
 
 
+def sizes(segments: Iterable[LiveSegment]) -> dict[str, int]:
+    """Each one's rows, the deleted ones included."""
+    return {live.segment.name: len(live.segment) for live in segments}
+
+
 def row_count(segments: Iterable[LiveSegment]) -> int:
     return sum(live.rows for live in segments)
 

@@ -1,11 +1,13 @@
 """Token lists over a run of segments: a directory file, and the shard files that hold their blocks."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
 from ...core.caching import cached_property
-from ...core.errors import damage_in
+from ...core.errors import damage_in, damaged
 from ...kernels import lists
 from ...search import list_probe
 from . import mapping
@@ -38,6 +40,13 @@ class TokenLists:
         """Each segment's first row, and the end of the last one."""
         with damage_in(self.directory.name):
             return self._offsets("firsts", len(self.segments), len(self.directory.arrays["members"])).tolist()
+
+    def spans(self, sizes: Mapping[str, int]) -> Iterator[tuple[str, int, int]]:
+        """Each segment's name, first row and end. `sizes` has the rows of those still in the index."""
+        for name, (start, stop) in zip(self.segments, pairwise(self.firsts), strict=True):
+            if sizes.get(name, stop - start) != stop - start:
+                raise damaged(self.directory.name, f"it does not fit {name}")
+            yield name, start, stop
 
     def __len__(self) -> int:
         return self.firsts[-1]
@@ -102,10 +111,10 @@ class TokenLists:
             table[:, list_probe.ALLOWED] = list(map(np.count_nonzero, np.split(mask[members], starts[1:-1])))
         return table[table[:, list_probe.ALLOWED] > 0]
 
-    def check(self) -> None:
+    def check(self, sizes: Mapping[str, int]) -> None:
         for file in self.files:
             file.verify()
-        _ = self._table, self.sketches
+        _ = self._table, self.sketches, list(self.spans(sizes))
         with damage_in(self.directory.name):
             if np.bincount(self._members[0]).max() > 1:
                 raise ValueError("it lists a row twice")
