@@ -1,10 +1,13 @@
 """Recall against what was asked, on hard collections: `python -m benchmarks.recall [SOURCE...]`.
 
-A source such as `wikipedia:100000` makes them from that many real passages.
+A source such as `wikipedia:100000` makes them from that many real passages. The indexes are in memory,
+or with `--store` in a database: `postgresql` for a private server, or a URL, where they stay as test_...
 """
 
 import argparse
+import secrets
 from collections.abc import Iterator
+from contextlib import ExitStack
 from itertools import product
 from pathlib import Path
 
@@ -15,8 +18,13 @@ from latefold import Document, Hit, Index, Passage, maxsim
 from .datasets import load
 from .hard import CASES, Sets
 from .measure import table
+from .postgres import temporary_server
 
 SETTINGS = list(product((1, 10, 100), (0.9, 0.95, 0.99)))
+
+
+def scratch_table(url: str) -> str:
+    return f"{url}{'&' if '?' in url else '?'}table=test_{secrets.token_hex(4)}"
 
 
 def indexed(documents: list[Sets], location: str | None = None, **options: object) -> Index:
@@ -54,11 +62,11 @@ def shortfalls(
     }
 
 
-def rows(source: str, names: list[str], asked: slice) -> Iterator[list[object]]:
+def rows(source: str, names: list[str], asked: slice, url: str | None) -> Iterator[list[object]]:
     data = load(source)
     for name in names:
         documents, queries = CASES[name](data.documents, data.queries[asked], np.random.default_rng(1))
-        with indexed(documents) as index:
+        with indexed(documents, url and scratch_table(url)) as index:
             margins = shortfalls(index, documents, queries)
         yield [name, *(f"{margins[each]:+.3f}" if each in margins else "" for each in SETTINGS)]
 
@@ -69,12 +77,15 @@ def main() -> None:
     parser.add_argument("--case", action="append", choices=CASES, help="all by default")
     parser.add_argument("--queries", type=int, default=200)
     parser.add_argument("--skip", type=int, default=0, help="queries to pass over, such as those tuned on")
+    parser.add_argument("--store")
     options = parser.parse_args()
     asked = slice(options.skip, options.skip + options.queries)
     header = ["Case", *(f"k={k}, {recall}" for k, recall in SETTINGS)]
-    for source in options.sources:
-        title = f"{Path(source).stem}: recall found, less what was asked or what 8-bit tokens allow"
-        print(table(title, header, rows(source, options.case or list(CASES), asked)), flush=True)
+    with ExitStack() as stack:
+        url = stack.enter_context(temporary_server()).url if options.store == "postgresql" else options.store
+        for source in options.sources:
+            title = f"{Path(source).stem}: recall found, less what was asked or what 8-bit tokens allow"
+            print(table(title, header, rows(source, options.case or list(CASES), asked, url)), flush=True)
 
 
 if __name__ == "__main__":

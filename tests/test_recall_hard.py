@@ -9,7 +9,7 @@ import pytest
 
 import latefold
 from benchmarks import hard
-from benchmarks.recall import SETTINGS, indexed, shortfalls
+from benchmarks.recall import SETTINGS, indexed, scratch_table, shortfalls
 
 
 @pytest.fixture(scope="module")
@@ -69,11 +69,12 @@ def test_each_kind_of_hard_collection(collection, name):
 
 
 @pytest.mark.parametrize("name", ["40 copies", "0.2% of passages x3", "passage norms, sigma 1", "2 regions"])
-@pytest.mark.parametrize("place", ["device", "database"])
-def test_every_executor_follows_the_policy(collection, name, place, tmp_path):
-    pytest.importorskip("torch" if place == "device" else "lancedb")
+@pytest.mark.parametrize("place", ["device", "lancedb", "postgresql"])
+def test_every_executor_follows_the_policy(collection, name, place, tmp_path, request):
+    pytest.importorskip({"device": "torch", "postgresql": "psycopg"}.get(place, place))
     case = hard.CASES[name](collection[0][:4000], collection[1][:20], np.random.default_rng(0))
-    options = {"device": "cpu"} if place == "device" else {"location": f"lancedb://{tmp_path}"}
+    url = request.getfixturevalue("postgres").url if place == "postgresql" else f"lancedb://{tmp_path}"
+    options = {"device": "cpu"} if place == "device" else {"location": scratch_table(url)}
     assert_floor(*case, settings=[(10, 0.95)], **options)
 
 

@@ -1,4 +1,4 @@
-"""What is PostgreSQL's own: failures, passwords, other people's tables, and recall through its graph."""
+"""What is PostgreSQL's own: failures, passwords, other people's tables, and its scan."""
 
 import json
 import multiprocessing
@@ -10,7 +10,9 @@ import sys
 import tempfile
 import threading
 import traceback
+from collections import Counter
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
@@ -21,6 +23,7 @@ import pytest
 import latefold
 from latefold import Index
 from latefold.cli import main
+from latefold.stores.remote.driver import HasAny, Row
 
 psycopg = pytest.importorskip("psycopg")
 
@@ -236,10 +239,6 @@ def test_a_server_with_no_connection_to_spare_is_for_retrying(url, table, admin)
     assert "too many connections" in refusal(ConnectionError, url.replace("//postgres:", f"//{table}:"))
 
 
-def graphs(connection):
-    return connection.execute("SELECT FROM pg_indexes WHERE indexdef LIKE '%USING hnsw%'").rowcount
-
-
 @contextmanager
 def locked(address, name, mode):
     """Hold a lock until somebody has waited 0.4 seconds for it."""
@@ -273,7 +272,6 @@ def test_maintenance_outlasts_the_servers_timeouts(supabase, table, setting, pla
     with Index(address := url_of("owner")) as index:
         index.add(IDS, SETS)
         (generation,) = index.store.driver.generations()
-    connection.execute(f"DROP INDEX {(rows := f'latefold_{generation}')}_hnsw")
     if place == "url":
         address += f"&options=-c{setting}%3D300"
     else:
@@ -281,16 +279,12 @@ def test_maintenance_outlasts_the_servers_timeouts(supabase, table, setting, pla
         connection.execute(f"ALTER {target} SET {setting} = 300")
     with Index(address) as index:
         driver = index.store.driver
-        for work, left in [
-            (lambda: driver.compact(generation, everything=False), 1),
-            (lambda: driver.compact(generation, everything=True), 1),
-            (lambda: driver.drop(generation), 0),
-        ]:
-            with locked(url_of("postgres"), rows, "SHARE UPDATE EXCLUSIVE"):
-                work()
-            assert graphs(connection) == left
+        for work in partial(driver.compact, everything=True), driver.drop:
+            with locked(url_of("postgres"), f"latefold_{generation}", "SHARE UPDATE EXCLUSIVE"):
+                work(generation)
             for _ in range(3):  # the pool lends its connections in turn
                 assert driver._query(f"SHOW {setting}") == [("300ms",)]
+        assert driver.generations() == []
 
 
 @pytest.mark.parametrize("pooler", [False, True])
@@ -321,10 +315,10 @@ def test_pgvector_in_a_schema_outside_the_search_path(supabase, caplog):
     connection.execute(f"GRANT USAGE ON SCHEMA {schema} TO owner")
     with Index(url_of("owner")) as index:
         index.add(IDS, SETS)
-        assert graphs(connection) == 1 and index.search(SETS[4], 1, candidates=5)[0].id == "4"
+        assert index.search(SETS[4], 1, candidates=5)[0].id == "4"
         connection.execute(f"ALTER SCHEMA {schema} RENAME TO moved")
         index.optimize()
-        assert graphs(connection) == 1 and index.search(SETS[4], 1, candidates=5)[0].id == "4"
+        assert index.search(SETS[4], 1, candidates=5)[0].id == "4"
         assert len(tables(connection)) == 4 and not caplog.records
         assert index.store.driver._query("SHOW search_path") == [('"$user", public',)]
         connection.execute("REVOKE USAGE ON SCHEMA moved FROM owner")
@@ -397,3 +391,51 @@ def test_recall_in_a_narrow_cone_that_arrives_late(url, shared):
         for start, stop in [(0, 1), (1, 2), (2, 200), (200, 1000)]:
             index.add(ids[start:stop], documents[start:stop])
         assert oracle.recall(index.search_many(queries), oracle.score_table(queries, documents), ids) >= 0.93
+
+
+@pytest.mark.parametrize("size", [5, 64, 1001])
+def test_the_scan_multiplies_each_rows_scaled_signs_by_a_sparse_query(url, size):
+    rng = np.random.default_rng(size)
+    vectors = (rng.normal(size=(60, size)) * rng.lognormal(size=(60, 1))).astype(np.float32)
+    vectors[0] = 0
+    query = np.array([3, -3, 2, -1, 0, *rng.choice([-3, -2, -1, 0, 0, 0, 1, 2, 3], size - 5)], np.float32)
+    factors = np.square(vectors).sum(axis=1) / np.abs(vectors).sum(axis=1).clip(1e-30)
+    expected = factors * (np.sign(vectors) @ query)
+    with Index(url) as index:
+        (driver := index.store.driver).create(name := "0000000a", size, b"")
+        driver.write(
+            name, [Row(f"{n:032x}", [n % 2], each, b"", b"", b"") for n, each in enumerate(vectors)], []
+        )
+        keys, estimates = driver.nearest(name, query / np.linalg.norm(query), 100, None)
+        found = expected[[int(key, 16) for key in keys]]
+        assert (
+            len(keys) == 60 and (np.diff(estimates) <= 0).all() and np.corrcoef(found, estimates)[0, 1] > 0.98
+        )
+        odd, _ = driver.nearest(name, query / np.linalg.norm(query), 5, HasAny((1,)))
+        assert sorted(odd) == sorted([key for key in keys if int(key, 16) % 2][:5])
+        assert driver.nearest(name, 0 * query, 5, HasAny((2,)))[0] == []
+
+
+@pytest.mark.parametrize(("bits", "most"), [(8, 80), (4, 80), (2, 1000)])
+def test_coarse_records_spare_most_fetches_after_adds_updates_and_retraining(url, monkeypatch, bits, most):
+    documents, queries = oracle.topical(1, 2000, dim=128), oracle.topical(2, 20, tokens=8, dim=128)
+    ids, fetched = oracle.names(len(documents)), Counter()
+
+    def fetch(generation, keys, fields):
+        fetched.update(dict.fromkeys(fields, len(keys)))
+        return real(generation, keys, fields)
+
+    with Index(url, token_bits=bits) as index:
+        index.add(ids, documents, metadata=[{"n": n} for n in range(len(ids))])
+        real = index.store.driver.fetch
+        monkeypatch.setattr(index.store.driver, "fetch", fetch)
+        exact = [{hit.id for hit in hits} for hits in index.search_many(queries, recall=1.0)]
+        for change in lambda: index.update(where={"n": {"$lt": 700}}, set={"new": True}), index.optimize:
+            change()
+            fetched.clear()
+            found = [
+                len(ids & {hit.id for hit in hits})
+                for ids, hits in zip(exact, index.search_many(queries), strict=True)
+            ]
+            assert np.mean(found) >= 9.4 and fetched["record"] <= most * len(queries)
+            assert bool(fetched["coarse"]) == (bits > 2)

@@ -145,15 +145,7 @@ class TokenCodec:
         if self.bits == 32:
             floats = held[starts[0] : starts[-1] + 4 * self.dim * int(counts[-1])].view(np.float32)
             return bool(floats.min() >= -10 * MAX_VALUE and floats.max() <= 10 * MAX_VALUE)
-        halves = held.view(np.uint16)
-
-        def joined(firsts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-            spans = map(slice, firsts.tolist(), (firsts + sizes).tolist())
-            return np.concatenate([halves[span] for span in spans])
-
-        if (joined(starts // 2, self.dim + counts) & 0x7FFF).max() > _MAX_BITS >> 16:
-            return False
-        return self.bits >= 8 or joined(starts // 2 + self.dim + counts, counts).max() < len(self.centroids)
+        return records.are_sound(self.layout, held.ctypes.data + starts, counts, _MAX_BITS >> 16)
 
 
 _NONE = np.empty(0, np.int32)

@@ -204,6 +204,19 @@ def read(layout: RecordLayout, record: int, count: int) -> np.ndarray:
     return tokens
 
 
+@jit
+def are_sound(layout: RecordLayout, records: np.ndarray, counts: np.ndarray, largest: int) -> bool:
+    """Whether no bfloat16 of these records is past `largest`, and they name only known centroids."""
+    peak = last = 0
+    for item in range(len(records)):
+        for half in carray(pointer(records[item]), layout.dim + counts[item], np.uint16):
+            peak = max(peak, half & 0x7FFF)
+        numbers = _sections(layout, records[item], counts[item])[1]
+        for number in carray(pointer(numbers), counts[item] * (layout.bits < 8), np.uint16):
+            last = max(last, number)
+    return peak <= largest and last < len(layout.centroids)
+
+
 @inner
 def prepare(layout: RecordLayout, address: int, count: int) -> tuple[np.ndarray, np.ndarray]:
     """A query as `score` takes it: packed, and the sum of its tokens."""

@@ -15,6 +15,7 @@ from ..kernels import blocks, lists, scan
 from ..kernels.accumulation import sum_of_best
 from ..kernels.arrays import empty, zeros
 from ..kernels.jit import borrow, inner, keep, pointer
+from ..kernels.merging import alike_sums
 from ..kernels.paging import fetch
 from ..kernels.ranking import EXCLUDED, best, extend
 
@@ -22,7 +23,6 @@ from ..kernels.ranking import EXCLUDED, best, extend
 # allows every row. BLOCKS has each group's address, lists and entries. Rows count from POSITION, up to ROWS.
 FRAME, HEADER, BLOCKS, GROUPS, LISTS, MEMBERS, COUNT, ALLOWED, MASK, POSITION, ROWS = range(11)
 COLUMNS = ROWS + 1
-_COMPARED = 256  # a query token may join this many of the latest sums
 _USUAL_SPREAD = 0.4  # the least, in text queries, of their tokens' mean squared distance from their mean
 _MOST_CROWDING = 3.0
 _WIDER = 3.0  # times the probes, whenever they prove too few
@@ -74,7 +74,7 @@ def shortlist(
     entry = source.table[stratum]
     tokens, own = _in_frame(query, entry[FRAME])
     crowding = _crowding(tokens)
-    sums, lengths = _sums(tokens, own, 1 - (1 - source.tuning.alike) / crowding)
+    sums, lengths, _ = alike_sums(tokens, own, 1 - (1 - source.tuning.alike) / crowding)
     stretch = 1 + np.sqrt(blocks.square(entry[FRAME] + 8 * source.dim, source.dim))
     # In a narrow cone, which is what stretches a frame, estimates err a little more.
     doubt = min(crowding, _MOST_CROWDING) * max(1.0, stretch / 2) ** 0.2
@@ -129,26 +129,6 @@ def _crowding(tokens: np.ndarray) -> float:
     for token in tokens:
         blocks.add(total, token, len(total))
     return max(1.0, _USUAL_SPREAD / max(1 - blocks.square(total, len(total)) / len(tokens) ** 2, 1e-3))
-
-
-@inner
-def _sums(tokens: np.ndarray, own: np.ndarray, alike: float) -> tuple[np.ndarray, np.ndarray]:
-    """Add each token, whose length is in `own`, to the sum that is most like it, or begin a new one."""
-    (count, width), made = tokens.shape, np.int64(0).item()
-    sums, lengths = empty((count, width), np.float32), empty(count, np.float64)
-    for at, token in enumerate(tokens):
-        nearest, most = made, np.float64(alike * own[at])
-        for other in range(max(0, made - _COMPARED), made):
-            along = np.float64(blocks.dot(token, sums[other], width)) / lengths[other]
-            if along > most:
-                nearest, most = other, along
-        if nearest == made:
-            blocks.scale(sums[made], token, width, 1.0)
-            made += 1
-        else:
-            blocks.add(sums[nearest], token, width)
-        lengths[nearest] = np.sqrt(blocks.square(sums[nearest], width)) + 1e-30
-    return sums[:made], lengths[:made]
 
 
 @inner

@@ -16,14 +16,14 @@ It may also keep an inverted index of the rows' words, as `text_index.py` descri
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from ...training.trained_state import Shape
 
 MAX_TERMS = 4096  # in a row, and in one `HasAny`
-Field = Literal["record", "label", "text"]
+Field = Literal["record", "label", "text", "coarse"]
 Found = tuple[str, list[bytes]]  # a row's key, and the fields that were asked for, in that order
 
 
@@ -42,6 +42,7 @@ class Row(NamedTuple):
     record: bytes  # compressed tokens. Fetching these is most of a search's time, and they do not compress
     label: bytes  # the document's id and metadata (see `rows.py`)
     text: bytes
+    coarse: bytes = b""  # see `coarse.py`
 
 
 @dataclass(frozen=True)
@@ -67,8 +68,8 @@ class Driver(Protocol):
     encoding: str  # how it keeps vectors, for `info`: "bit", "half", ...
     shape: Shape  # the encoder that suits its ANN index best, for tokens of width 128
     graph: bool  # whether `nearest` visits only some rows, so that a larger limit finds better ones
+    prunes: bool  # whether it keeps `Row.coarse`, which pays where a fetch costs by the byte
     max_size: int  # the longest vector that it can index
-    min_limit: int  # a `nearest` of fewer rows would be no quicker
     max_limit: int  # the most rows that it can return
 
     def state(self) -> tuple[int, str] | None:
@@ -113,7 +114,10 @@ class Driver(Protocol):
         """
 
     def fetch(self, generation: str, keys: Sequence[str], fields: Sequence[Field]) -> list[Found]:
-        """Those of these distinct keys that exist, in any order. There is at least one key and one field."""
+        """Those of these distinct keys that exist, in any order. There is at least one key and one field.
+
+        "coarse" is asked for alone.
+        """
 
     def scan(self, generation: str, where: TermFilter | None, fields: Sequence[Field]) -> Iterator[Found]:
         """Every matching row, in any order and in bounded memory. `fields` may be empty. A row that exists
@@ -127,3 +131,12 @@ class Driver(Protocol):
         """Its bytes in the database, if the database tells."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class ListsCoarse(Protocol):
+    """A driver that prunes, and for which one more request costs more than a whole list's coarse records."""
+
+    def nearest_with_coarse(
+        self, generation: str, query: np.ndarray, limit: int, where: TermFilter | None
+    ) -> tuple[list[str], np.ndarray, list[bytes]]: ...

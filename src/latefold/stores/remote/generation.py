@@ -21,8 +21,10 @@ from ...core.npz import Arrays
 from ...core.tokens import TokenSets
 from ...kernels.jit import parallel_for
 from ...training.centers import Moments
+from ...training.strata import Profile, length_weights
 from ...training.trained_state import TrainedState, folded
 from ..protocol import damage_in
+from .coarse import LEAST_BITS, CoarseCodec
 from .driver import MAX_TERMS, Boolean, Driver, Field, Found, HasAny, Row, TermFilter
 from .rows import (
     Label,
@@ -64,6 +66,11 @@ class Generation:
     def __init__(self, driver: Driver, name: str, trained: TrainedState, scale: float) -> None:
         self.driver, self.name, self.trained, self.scale = driver, name, trained, scale
         self._counts = lru_cache(64)(lambda where, _: driver.count(name, where))
+        # Format 1, which knows nothing of what is typical, has no coarse records.
+        is_pruned = driver.prunes and all(each.typical is not None for each in trained.partitions)
+        self.coarse = (
+            CoarseCodec(trained.tokens.dim) if is_pruned and trained.tokens.bits >= LEAST_BITS else None
+        )
         self.writes = 0  # adds and deletes by this process
 
     @cached_property
@@ -105,7 +112,12 @@ class Generation:
             ) / self.scale
 
         parallel_for(work, len(sets), threads, grain=16)
+        if partition.typical is not None:
+            out *= length_weights(sets, partition.typical)[:, None].astype(np.float32)
         return np.clip(out, -1e4, 1e4, out=out)  # within a half float
+
+    def _coarse_records(self, sets: TokenSets, profile: Profile, threads: int | None) -> list[bytes]:
+        return self.coarse.encode(sets, profile, threads) if self.coarse else [b""] * len(sets)
 
     def decode(self, records: Sequence[bytes]) -> TokenSets:
         return self.trained.tokens.decode(*read_records(records))
@@ -209,7 +221,7 @@ class Generation:
             )
             yield from (key for key, _ in self.driver.scan(self.name, where, []) if first_key(key) in firsts)
 
-    def put(self, batch: Batch, strata: np.ndarray, threads: int | None) -> None:
+    def put(self, batch: Batch, profile: Profile, threads: int | None) -> None:
         starts = np.arange(len(batch.sets)) - batch.fields.passages
         for run in np.split(np.arange(len(starts)), np.flatnonzero(np.diff(starts // WRITE_ROWS)) + 1):
             some = Batch(batch.fields.take(run), batch.sets.take(run))
@@ -222,7 +234,8 @@ class Generation:
                 self.trained.records(some.sets, Moments(some.sets), threads),
                 held,
             )
-            rows = document_rows(some, strata[run], self.vectors(some.sets, threads), records)
+            coarse = self._coarse_records(some.sets, profile.take(run), threads)
+            rows = document_rows(some, profile.strata[run], self.vectors(some.sets, threads), records, coarse)
             self.driver.write(self.name, rows, sorted(later - {row.key for row in rows}))
             self.writes += 1
 
@@ -241,13 +254,20 @@ class Generation:
         """
         terms = {key: row_terms(label) for key, label in labels.items()}
         sets = self.decode([fields[0] for _, fields in found])
-        vectors, strata = (
-            self.vectors(sets, threads),
-            self.trained.profile(sets, Moments(sets)).strata.tolist(),
-        )
+        profile = self.trained.profile(sets, Moments(sets))
+        strata, coarse = profile.strata.tolist(), self._coarse_records(sets, profile, threads)
+        derived = zip(found, self.vectors(sets, threads), strata, coarse, strict=True)
         rows = [
-            Row(key, with_stratum(terms[first_key(key)][key not in terms], stratum), vector, *fields)
-            for (key, fields), vector, stratum in zip(found, vectors, strata, strict=True)
+            Row(
+                key,
+                with_stratum(terms[first_key(key)][key not in terms], stratum),
+                vector,
+                record,
+                label,
+                text,
+                coarse,
+            )
+            for (key, (record, label, text)), vector, stratum, coarse in derived
         ]
         return rows, strata
 

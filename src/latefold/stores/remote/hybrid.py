@@ -26,7 +26,8 @@ from .keywords import (
     to_number,
 )
 from .rows import Label, key_of, passage_of, read_content, read_records
-from .search import Searcher
+from .search import Query, Searcher
+from .shortlist import Aim
 from .state import State
 from .terms import prefilter
 
@@ -39,12 +40,12 @@ _ATTEMPTS = 3  # at a search whose hits are replaced meanwhile
 
 
 class _Query:
-    """One query's tokens and words. It remembers its shortlists, since it may need one twice."""
+    """One query's tokens and words. It keeps its searches by MaxSim, since it may deepen one."""
 
     def __init__(self, generation: Generation, state: State, tokens: TokenSets, text: str) -> None:
         self.generation, self.tokens, self.text = generation, tokens.arrays[0], KeywordQuery(text)
         self._sets, self._state = tokens, state
-        self._shortlists: list[tuple[Search, dict[int, Hit]]] = []
+        self._queries: list[Query] = []  # one for each filter
         self.keywords = self._keywords()
         if not self.keywords.statistics.passages and generation.count() and not has_words(generation, state):
             raise ValueError(NO_WORDS)
@@ -59,14 +60,17 @@ class _Query:
 
     def by_maxsim(self, search: Search) -> dict[int, Hit]:
         """The best passage of each of the best documents, best first."""
-        for asked, found in self._shortlists:
-            if replace(asked, recall=search.recall) == search and asked.recall >= search.recall - 1e-9:
-                return found
-        rows = self._state.reviewed or self.generation.cached_count(None)
-        [hits] = Searcher(self.generation, rows, self._state.strata, search).run(self._sets, 1)
-        found = {to_number(key_of(hit.id, hit.passage)): hit for hit in hits}
-        self._shortlists.append((search, found))
-        return found
+        selection, aim = (
+            Selection(search.where, search.subset),
+            Aim(search.k, search.recall, search.candidates),
+        )
+        query = next((each for each in self._queries if each.searcher.selection == selection), None)
+        if query is None:
+            self._queries.append(
+                query := Query(Searcher(self.generation, self._state, selection), self._sets)
+            )
+        [hits] = query.searcher.run([query], aim, 1)
+        return {to_number(key_of(hit.id, hit.passage)): hit for hit in hits}
 
     def with_phrases(self, passages: Iterable[int]) -> list[int]:
         return [each for each, text in read_texts(self.generation, passages) if self.text.holds_phrases(text)]

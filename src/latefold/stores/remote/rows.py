@@ -14,6 +14,7 @@ from ...training.strata import TYPICAL_STRATUM
 from .driver import Row
 from .terms import FIRST, id_term, metadata_terms, stratum_term
 
+DOCUMENT = 24  # digits with which a key begins, the same for all of a document's passages
 _VERSION_BYTES = 8  # a label begins with a hash of the document, which exposes rows of other versions
 
 
@@ -58,11 +59,11 @@ def key_of(id: str, passage: int = 0) -> str:
 
 
 def first_key(key: str) -> str:
-    return key[:24] + "00000000"
+    return key[:DOCUMENT] + "00000000"
 
 
 def passage_of(key: str) -> int:
-    return int(key[24:], 16)
+    return int(key[DOCUMENT:], 16)
 
 
 def _content(text: str | None, attachment: bytes, headings: str) -> bytes:
@@ -92,14 +93,17 @@ def read_content(content: bytes, vectors: np.ndarray | None = None) -> Passage:
         return Passage(vectors, text, parts[0], split_headings(parts[1].decode(errors="surrogatepass")))
 
 
-def read_records(records: Sequence[bytes]) -> tuple[list[np.ndarray], list[int]]:
-    """The codec's records, and their token counts. The codec checks that they agree."""
-    if min(map(len, records), default=4) < 4:
+def stored_record(record: np.ndarray, tokens: int) -> bytes:
+    return tokens.to_bytes(4, "little") + record.tobytes()
+
+
+def read_records(stored: Sequence[bytes], start: int = 0) -> tuple[list[np.ndarray], list[int]]:
+    """The codec's records and their token counts, from byte `start` on. The codec checks that they agree."""
+    end = start + 4
+    if min(map(len, stored), default=end) < end:
         raise damaged("a stored passage", "it is cut short")
-    return (
-        [np.frombuffer(record, np.uint8, offset=4) for record in records],
-        [int.from_bytes(record[:4], "little") for record in records],
-    )
+    counts = np.frombuffer(b"".join([each[start:end] for each in stored]), "<u4")
+    return [np.frombuffer(each, np.uint8, -1, end) for each in stored], counts.tolist()
 
 
 def row_terms(label: Label) -> tuple[list[int], list[int]]:
@@ -122,7 +126,7 @@ def _version(metadata: str, texts: list[str | None], records: list[np.ndarray]) 
 
 
 def document_rows(
-    batch: Batch, strata: np.ndarray, vectors: np.ndarray, records: list[np.ndarray]
+    batch: Batch, strata: np.ndarray, vectors: np.ndarray, records: list[np.ndarray], coarse: list[bytes]
 ) -> list[Row]:
     """The rows to write. A document's first passage comes last, because it makes the document visible."""
     fields, lengths, rows = batch.fields, batch.sets.lengths.tolist(), []
@@ -140,9 +144,10 @@ def document_rows(
                     key_of(label.id, row - start),
                     with_stratum(other if row > start else first, strata[row]),
                     vectors[row],
-                    lengths[row].to_bytes(4, "little") + records[row].tobytes(),
+                    stored_record(records[row], lengths[row]),
                     version if row > start else label.stored(),
                     _content(fields.texts[row], fields.attachments[row], fields.headings[row]),
+                    coarse[row],
                 )
             )
         stop = start

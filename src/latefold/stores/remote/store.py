@@ -31,7 +31,8 @@ from ..protocol import CLOSED, Options, Search, Sources, check_refoldable, check
 from . import hybrid, keywords, retraining
 from .driver import Driver, Gone, Unavailable
 from .generation import Generation, Selection
-from .search import Searcher
+from .search import Query, Searcher
+from .shortlist import Aim
 from .state import SharedState, State, untypical
 from .text_index import TextDriver
 from .updating import update_rows
@@ -160,6 +161,9 @@ class RemoteStore:
     def put(self, batches: Iterable[Batch]) -> None:
         rows = 0
         for batch in _spooled(batches):
+            if not rows:  # first, since rows are slow to add to PostgreSQL's graph of format 1
+                with self._maintenance_lock, deferrable():
+                    self._read(self._migrate, False)
             self._write(partial(self._put, batch, not rows))
             rows += len(batch.sets)
         self._maintain(rows)
@@ -171,12 +175,12 @@ class RemoteStore:
             self._rebuild(state, generation, batch.sets, loading=True)
             if self._state.wait_until_idle().generation != state.generation:
                 return  # `_write` calls this again, with the new generation
-        strata = generation.trained.profile(batch.sets, Moments(batch.sets)).strata
-        if not set(present := untypical(strata)) <= set(state.strata):
+        profile = generation.trained.profile(batch.sets, Moments(batch.sets))
+        if not set(present := untypical(profile.strata)) <= set(state.strata):
             self._state.add_strata(generation.name, present)
         if not state.has_text and any(batch.fields.texts):
             self._state.change(lambda now: None if now.has_text else replace(now, has_text=True))
-        generation.put(batch, strata, self._threads)
+        generation.put(batch, profile, self._threads)
 
     def _rebuild(
         self, state: State, old: Generation | None, sample: TokenSets, *, loading: bool = False
@@ -239,10 +243,10 @@ class RemoteStore:
                 self._read(compact, None)
 
     def _migrate(self, state: State, generation: Generation) -> bool:
-        """Retrain a generation of format 1 if its text needs a text index, and return whether it did."""
+        """Retrain a generation of format 1, if the database has since gained a text index. Say if it did."""
         if state.building or generation.text_index or not isinstance(self.driver, TextDriver):
             return False
-        sample = keywords.has_words(generation, state) and retraining.read_sample(generation)
+        sample = retraining.read_sample(generation)
         return self._rebuild(state, generation, sample) if sample else False
 
     def _review(self, state: State, generation: Generation) -> bool:
@@ -327,8 +331,9 @@ class RemoteStore:
                 return nothing
             if search.texts is not None:
                 return hybrid.search(generation, state, queries, search, self._threads)
-            rows = state.reviewed or generation.cached_count(None)
-            return Searcher(generation, rows, state.strata, search).run(queries, self._threads)
+            searcher = Searcher(generation, state, Selection(search.where, search.subset))
+            each = [Query(searcher, queries[item : item + 1]) for item in range(len(queries))]
+            return searcher.run(each, Aim(search.k, search.recall, search.candidates), self._threads)
 
         return self._read(action, nothing)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .driver import Boolean, HasAny, TermFilter
 from .generation import Generation
-from .terms import stratum_term
+from .terms import all_of, stratum_term
 
 _RARE = 64  # rows: a smaller stratum is quicker to score than to shortlist
 _MOST = 128  # strata: more would take more requests than scoring every row, and pass a filter's limits
@@ -29,19 +29,15 @@ def divide(
     if len(untypical) > _MOST:
         return [], set()
 
-    def among(terms: list[int]) -> TermFilter:
-        return _both(where, HasAny(tuple(terms)))
+    def among(terms: list[int]) -> TermFilter | None:
+        return all_of(where, HasAny(tuple(terms)))
 
     terms, counts = list(map(stratum_term, untypical)), {}
     if terms and generation.cached_count(among(terms)) > _RARE:
         counts = {term: generation.cached_count(among([term])) for term in terms}
     common = [term for term, count in counts.items() if count > _RARE]
     strata = [Stratum(among([term]), counts[term]) for term in common]
-    typical = _both(where, Boolean("none", (HasAny(tuple(common)),))) if common else where
+    typical = all_of(where, Boolean("none", (HasAny(tuple(common)),))) if common else where
     strata.append(Stratum(typical, max(1, rows - sum(stratum.rows for stratum in strata))))
     rare = [term for term in terms if term not in common]
     return strata, set(generation.keys(among(rare)) if rare else ())
-
-
-def _both(where: TermFilter | None, test: TermFilter) -> TermFilter:
-    return Boolean("all", (where, test)) if where else test

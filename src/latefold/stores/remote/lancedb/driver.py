@@ -29,10 +29,10 @@ _PAGE = 65_536  # keys in one step of a scan
 
 class Lance:
     encoding = "half"
-    shape = (20, 64, 8)
+    shape = (32, 32, 8)
     graph = False
+    prunes = True
     max_size = 65_536
-    min_limit = 1024
     max_limit = 1 << 20
 
     def __init__(self, url: Url) -> None:
@@ -106,7 +106,7 @@ class Lance:
                 if removed:
                     table.delete(removed)
                 return
-            data = _arrow(rows, counted).select(table.schema.names)  # format 1 has no words
+            data = _arrow(rows, counted).select(table.schema.names)  # format 1 has fewer
             if not removed and not table.count_rows(among([row.key for row in rows])):
                 table.add(data)  # much quicker than a merge
                 return
@@ -132,9 +132,20 @@ class Lance:
     def nearest(
         self, generation: str, query: np.ndarray, limit: int, where: TermFilter | None
     ) -> tuple[list[str], np.ndarray]:
+        return self._search(generation, query, limit, where, [])[:2]
+
+    def nearest_with_coarse(
+        self, generation: str, query: np.ndarray, limit: int, where: TermFilter | None
+    ) -> tuple[list[str], np.ndarray, list[bytes]]:
+        keys, estimates, found = self._search(generation, query, limit, where, ["coarse"])
+        return keys, estimates, found["coarse"].to_pylist()
+
+    def _search(
+        self, generation: str, query: np.ndarray, limit: int, where: TermFilter | None, fields: list[Field]
+    ) -> tuple[list[str], np.ndarray, pa.Table]:
         sql = condition(where) if where else ""
-        found = self._on_rows(generation, lambda table: self._nearest(table, query, limit, sql))
-        return found["key"].to_pylist(), 1 - found["_distance"].to_numpy()
+        found = self._on_rows(generation, lambda table: self._nearest(table, query, limit, sql, fields))
+        return found["key"].to_pylist(), 1 - found["_distance"].to_numpy(), found
 
     def fetch(self, generation: str, keys: Sequence[str], fields: Sequence[Field]) -> list[Found]:
         return [
@@ -197,9 +208,10 @@ def _schema(size: int) -> Any:
         ("vector", pa.list_(pa.float16(), size)),
     ]
     # Lance would compress long records, which saves a twentieth and makes fetching them half again as slow.
-    record = pa.field("record", pa.large_binary(), metadata={"lance-encoding:compression": "none"})
+    plain = {"lance-encoding:compression": "none"}
+    records = [pa.field(name, pa.large_binary(), metadata=plain) for name in ("record", "coarse")]
     rest = [("label", pa.large_binary()), ("text", pa.large_binary())]
-    return pa.schema([*columns, record, *rest, *words.COLUMNS], metadata=MARK)
+    return pa.schema([*columns, *records, *rest, *words.COLUMNS], metadata=MARK)
 
 
 def _arrow(rows: Sequence[Row], more: dict[str, list[Any]]) -> Any:

@@ -4,6 +4,7 @@ Given even one such row, Lance reads every hit's whole vector again, which takes
 search. So the indexed rows and the newest ones are searched apart.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,18 +15,22 @@ class Nearest:
     def __init__(self) -> None:
         self._split: tuple[object, str | None] = None, None  # a table, and what `_newest` gave for it
 
-    def __call__(self, table: Any, query: np.ndarray, limit: int, sql: str) -> pa.Table:
-        """The `key` and `_distance` of the best `limit` rows that pass `sql`, best first."""
+    def __call__(
+        self, table: Any, query: np.ndarray, limit: int, sql: str, fields: Sequence[str]
+    ) -> pa.Table:
+        """The `key`, `_distance` and `fields` of the best `limit` rows that pass `sql`, best first."""
         if (split := self._split)[0] is not table:
             version, newest = table.version, _newest(table, query)
             split = self._split = table, newest if table.version == version else None  # a thread may write
+        columns = ["key", "_distance", *fields]
+        search = _search(table, query, limit, sql).select(columns)
         if split[1] is None:
-            return _search(table, query, limit, sql).to_arrow()
+            return search.to_arrow()
         # In this order, a row that is indexed meanwhile comes twice, rather than not at all.
-        tail = _search(table, query, limit, sql, split[1]).to_arrow()
-        both = pa.concat_tables([tail, _search(table, query, limit, sql).fast_search().to_arrow()])
-        merged = both.group_by("key", use_threads=False).aggregate([("_distance", "min")])
-        return merged.rename_columns({"_distance_min": "_distance"}).sort_by("_distance")[:limit]
+        tail = _search(table, query, limit, sql, split[1]).select(columns).to_arrow()
+        both = pa.concat_tables([tail, search.fast_search().to_arrow()]).sort_by("_distance")
+        firsts = np.unique(both["key"].to_numpy(), return_index=True)[1]
+        return both.take(np.sort(firsts)[:limit])
 
 
 def _search(table: Any, query: np.ndarray, limit: int, *tests: str) -> Any:

@@ -31,8 +31,8 @@ class Milvus:
     encoding = "float"
     shape = (16, 32, 8)
     graph = True
+    prunes = False
     max_size = 32768
-    min_limit = 1
     max_limit = 16384
 
     def __init__(self, url: Url) -> None:

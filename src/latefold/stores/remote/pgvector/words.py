@@ -7,7 +7,7 @@ since counting them would take time in step with the table. Words are only lette
 
 import json
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,22 +16,20 @@ from ....search import fusion
 from ..driver import TermFilter
 from ..text_index import Matches, Statistics
 from .connections import Connection, Connections
+from .tables import Tables, array
 
-SUFFIXES = "_words", "_stats"
 _TOTALS = "#passages", "#length"  # kept among the words' statistics
 _RANKED = 64  # words: the heaviest of a long query choose its best rows
 
 
-def _array(items: Sequence[str]) -> str:
-    return "{" + ",".join(items) + "}"
-
-
 class Words:
-    def __init__(
-        self, connections: Connections, tables: Sequence[str], keys_where: Callable[[TermFilter], str]
-    ) -> None:
-        """`tables` has a quoted name for each suffix. `keys_where` gives a SELECT of the matching keys."""
-        self._use, (self._words, self._stats), self._keys_where = connections.use, tables, keys_where
+    def __init__(self, connections: Connections, tables: Tables) -> None:
+        self._use, self._tables, self._words, self._stats = (
+            connections.use,
+            tables,
+            tables.words,
+            tables.stats,
+        )
 
     def create(self, connection: Connection) -> None:
         # Entries reach the GIN index in batches, which are small because every search reads the latest one.
@@ -46,12 +44,12 @@ class Words:
     def write(self, connection: Connection, new: Mapping[str, dict[str, int]]) -> None:
         """Set these keys' words, which are none for a deleted row. The transaction has locked their rows."""
         sql = f"SELECT uuid_send(key), words FROM {self._words} WHERE key = ANY(%s::uuid[])"
-        old = {key.hex(): words for key, words in connection.execute(sql, [_array(list(new))])}
+        old = {key.hex(): words for key, words in connection.execute(sql, [array(list(new))])}
         changed = [key for key, words in new.items() if words != old.get(key, {})]
         removed, added = ({key: each[key] for key in changed if each.get(key)} for each in (old, new))
         if removed:
             sql = f"DELETE FROM {self._words} WHERE key = ANY(%s::uuid[])"
-            connection.execute(sql, [_array(list(removed))])
+            connection.execute(sql, [array(list(removed))])
         if added:
             with connection.cursor().copy(f"COPY {self._words} FROM STDIN") as copy:
                 for key, words in added.items():
@@ -66,7 +64,7 @@ class Words:
             connection.execute(
                 f"INSERT INTO {self._stats} AS held SELECT * FROM unnest(%s::text[], %s::bigint[])"
                 " ON CONFLICT (word) DO UPDATE SET count = held.count + excluded.count",
-                [_quoted_array(words), _array([str(changes[word]) for word in words])],
+                [_quoted_array(words), array([str(changes[word]) for word in words])],
             )
         if fewer := [word for word in words if changes[word] < 0]:
             sql = f"DELETE FROM {self._stats} WHERE word = ANY(%s::text[]) AND count = 0"
@@ -79,7 +77,7 @@ class Words:
         return Statistics(passages, length, np.array(holders, np.int64))
 
     def counts(self, keys: Sequence[str], words: Sequence[str]) -> Matches:
-        return self._matches(f"SELECT * FROM {self._words} WHERE key = ANY('{_array(keys)}')", words)
+        return self._matches(f"SELECT * FROM {self._words} WHERE key = ANY('{array(keys)}')", words)
 
     def best(
         self,
@@ -106,7 +104,11 @@ class Words:
         return [key.hex for (key,) in self._select(f"{sql} LIMIT {limit or 'ALL'}")]
 
     def _and(self, where: TermFilter | None) -> str:
-        return f" AND key IN ({self._keys_where(where)})" if where else ""
+        return (
+            f" AND key IN (SELECT key FROM {self._tables.rows} WHERE {self._tables.condition(where)})"
+            if where
+            else ""
+        )
 
     def _matches(self, rows: str, words: Sequence[str]) -> Matches:
         counts = ", ".join(f"coalesce((words -> '{word}')::int, 0)" for word in words)

@@ -39,8 +39,8 @@ class Qdrant:
     encoding = "half"
     shape = (16, 32, 8)
     graph = True
+    prunes = False
     max_size = 65536
-    min_limit = 1
     max_limit = _KEYS
 
     def __init__(self, url: Url) -> None:
@@ -48,7 +48,7 @@ class Qdrant:
         self._state_collection, self._owned = f"{url.table}_state", False
         self._levels = lru_cache(4)(lambda name: Levels(self._client.metadata(name).get("step")))
         if self._client.embedded:  # it compares the query with every row, so a longer list costs no more
-            self.graph, self.min_limit = False, 512
+            self.graph = False
 
     def _latest(self) -> revisions.Entry | None:
         if not self._owned:
