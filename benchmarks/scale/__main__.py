@@ -24,7 +24,7 @@ from ..measure import table
 from . import database, timing
 from .builds import Builds
 from .report import report, tenth
-from .workers import in_own_process, worker
+from .workers import worker
 
 STEPS = ("run", "build", "grow", "truth", "baseline", "faiss", "tune", "report", "plot", "database")
 HIGH = 0.99
@@ -127,9 +127,9 @@ def measure(args: argparse.Namespace) -> None:
                 if args.step == "tune":
                     print(*each.pipelines(k_sim, folder), sep="\n")
         case "database":
-            jobs = ((b.folder / args.store, b.documents, b.queries, b.truth()) for b in sizes.values())
-            rows = [in_own_process(database.row, args.store, *job) for job in jobs]
-            print(table(f"{args.store}, default settings", ["Passages", "MB", "Recall@10", "ms"], rows))
+            rows = [row for each in sizes.values() for row in database.rows(args.store, each, args.baseline)]
+            header = ["Passages", "Version", "MB", "ms to add a passage", "Recall@10", "ms a query"]
+            print(table(f"{args.store}, default settings", header, rows))
 
 
 def main() -> None:

@@ -71,8 +71,11 @@ def build(documents: Shards, bits: int, step: int, folder: Path) -> None:
 
 
 @cache
-def _opened(folder: Path) -> latefold.Index:
-    return latefold.Index(folder / "index", threads=1, create=False)
+def opened(place: Path | str) -> latefold.Index:
+    """The index that `build` left in a folder, or the one at a URL. It stays open until the worker ends."""
+    if isinstance(place, Path):
+        return latefold.Index(place / "index", threads=1, create=False)
+    return latefold.Index(place, threads=1)
 
 
 def timed(index: latefold.Index, queries: Queries, **options: float) -> tuple[float, list[list[int]]]:
@@ -83,6 +86,5 @@ def timed(index: latefold.Index, queries: Queries, **options: float) -> tuple[fl
     return milliseconds, [[int(hit.id) for hit in hits] for hits in results]
 
 
-def search(folder: Path, queries: Queries, **options: float) -> tuple[float, list[list[int]]]:
-    """`timed`, on an index that stays open until the worker ends."""
-    return timed(_opened(folder), queries, **options)
+def search(place: Path | str, queries: Queries, **options: float) -> tuple[float, list[list[int]]]:
+    return timed(opened(place), queries, **options)
