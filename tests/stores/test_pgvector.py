@@ -109,7 +109,7 @@ def test_only_roles_that_were_given_access_have_it(supabase, monkeypatch):
     connection.execute("ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO PUBLIC")
     with Index(url_of("owner")) as index:
         index.add(IDS, SETS)
-        assert let_in(connection) == {"owner": 4}
+        assert let_in(connection) == {"owner": 5}
         assert "GRANT" in refusal(PermissionError, url_of("anon"))
         connection.execute(f'GRANT SELECT ON {", ".join(tables(connection))} TO "{READER}"')
         compact, grant = (
@@ -125,7 +125,7 @@ def test_only_roles_that_were_given_access_have_it(supabase, monkeypatch):
         index.optimize()
     with Index(url_of("owner")), Index(url_of(READER)) as reader, Index(url_of("service_role")) as writer:
         assert tables(connection) != before
-        assert let_in(connection) == {"owner": 4, READER: 4, "service_role": 4}
+        assert let_in(connection) == {"owner": 5, READER: 5, "service_role": 4}
         assert writer.delete(["0"]) == 1 and reader.search(SETS[4], 1, candidates=5)[0].id == "4"
         with pytest.raises(PermissionError):
             reader.delete(["1"])
@@ -150,12 +150,12 @@ def test_an_index_that_has_default_privileges_loses_them_once(
             assert len(index) == 30 and "anon" in let_in(connection)
 
     Index(url_of("owner")).close()
-    assert let_in(connection) == {"owner": 4, READER: 4}
+    assert let_in(connection) == {"owner": 5, READER: 5}
     assert "anon, authenticated, service_role" in caplog.text
     connection.execute(caplog.messages[0].partition("run: ")[2].replace("the_role", "service_role"))
     with Index(url_of("owner")) as index, Index(url_of("service_role")) as reader:
         index.optimize()
-        assert len(reader) == 30 and let_in(connection) == {"owner": 4, READER: 4, "service_role": 4}
+        assert len(reader) == 30 and let_in(connection) == {"owner": 5, READER: 5, "service_role": 4}
 
 
 def test_a_server_that_goes_down_and_comes_back(url, postgres):
@@ -319,7 +319,7 @@ def test_pgvector_in_a_schema_outside_the_search_path(supabase, caplog):
         connection.execute(f"ALTER SCHEMA {schema} RENAME TO moved")
         index.optimize()
         assert index.search(SETS[4], 1, candidates=5)[0].id == "4"
-        assert len(tables(connection)) == 4 and not caplog.records
+        assert len(tables(connection)) == 5 and not caplog.records
         assert index.store.driver._query("SHOW search_path") == [('"$user", public',)]
         connection.execute("REVOKE USAGE ON SCHEMA moved FROM owner")
         with pytest.raises(PermissionError, match="schema moved"):

@@ -17,8 +17,9 @@ def test_a_graph_that_loses_the_best_rows_is_searched_wider(tmp_path, monkeypatc
     documents, queries = oracle.topical(1, 3000), oracle.topical(2, 30, tokens=8)
     ids = oracle.names(len(documents))
     with Index(f"lancedb://{tmp_path}") as index:
-        index.add(ids, documents)
         driver, nearest = index.store.driver, index.store.driver.nearest
+        monkeypatch.setattr(driver, "prunes", False)
+        index.add(ids, documents)
 
         def lossy(generation, query, limit, where):
             """It loses a fifth of all rows at a limit of 300, and ever fewer past that."""
