@@ -125,7 +125,7 @@ def test_only_roles_that_were_given_access_have_it(supabase, monkeypatch):
         index.optimize()
     with Index(url_of("owner")), Index(url_of(READER)) as reader, Index(url_of("service_role")) as writer:
         assert tables(connection) != before
-        assert let_in(connection) == {"owner": 5, READER: 5, "service_role": 4}
+        assert let_in(connection) == {"owner": 5, READER: 5, "service_role": 5}
         assert writer.delete(["0"]) == 1 and reader.search(SETS[4], 1, candidates=5)[0].id == "4"
         with pytest.raises(PermissionError):
             reader.delete(["1"])
@@ -155,7 +155,7 @@ def test_an_index_that_has_default_privileges_loses_them_once(
     connection.execute(caplog.messages[0].partition("run: ")[2].replace("the_role", "service_role"))
     with Index(url_of("owner")) as index, Index(url_of("service_role")) as reader:
         index.optimize()
-        assert len(reader) == 30 and let_in(connection) == {"owner": 5, READER: 5, "service_role": 4}
+        assert len(reader) == 30 and let_in(connection) == {"owner": 5, READER: 5, "service_role": 5}
 
 
 def test_a_server_that_goes_down_and_comes_back(url, postgres):
