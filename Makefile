@@ -15,7 +15,7 @@ test: postgres browser
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadfile
 
 # The contract suite on Qdrant's and Milvus's real engines. ARGS go to pytest.
-engines: $(VENV)/.engines milvus
+engines: $(VENV)/.test milvus
 	OMP_NUM_THREADS=1 $(BIN)/python tests/engines/qdrant.py $(ARGS)
 	OMP_NUM_THREADS=1 $(BIN)/python tests/engines/milvus.py $(ARGS)
 
@@ -52,10 +52,6 @@ $(VENV)/.demo: pyproject.toml | $(VENV)/.made
 
 $(VENV)/.test: pyproject.toml | $(VENV)/.torch
 	$(BIN)/pip install -q -e '.[$(TEST_EXTRAS)]'
-	@touch $@
-
-$(VENV)/.engines: $(VENV)/.test
-	$(BIN)/pip install -q -e '.[engines]'
 	@touch $@
 
 # This release of the package holds a real Milvus server.
