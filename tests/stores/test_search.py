@@ -9,6 +9,7 @@ import pytest
 
 from latefold import Index
 from latefold.stores.remote import search, shortlist
+from latefold.stores.remote.strata import Stratum
 
 
 @pytest.mark.parametrize("graph", [False, True])
@@ -77,3 +78,9 @@ def test_a_large_table_gives_ordinary_searches_and_those_with_few_matches(large)
     index.update(where={"n": {"$ne": 7}}, set={"list": [2, 1]})
     fetched.clear()
     assert len(index.search(queries[0], where={"list.0": 1})) == len(fetched) == 1
+
+
+def test_a_stratum_whose_count_is_far_too_low_is_searched_whole(large, monkeypatch):
+    (index, _), queries = large, oracle.topical(2, 5, tokens=8)
+    monkeypatch.setattr(search, "divide", lambda *_: ([Stratum(None, 1)], set()))
+    assert index.search_many(queries, 1) == index.search_many(queries, 1, recall=1.0)

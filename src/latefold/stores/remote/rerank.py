@@ -142,7 +142,8 @@ class Pruned:
                 return len(self.keys) >= depth
             self._rerank.depths *= 2
             self._run(aim)
-        self.whole = len(self.keys) < 2 * depth
+        # `rows` may be far too few, and the policy goes no deeper.
+        self.whole = self._source.whole and 2 * depth >= min(len(self.keys), self.rows)
         return True
 
     def _run(self, aim: Aim) -> None:

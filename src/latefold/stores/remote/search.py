@@ -23,7 +23,7 @@ from .state import State
 from .strata import Stratum, divide
 from .terms import prefilter
 
-_MOST_CONTENTS = 256  # rows
+_MOST_CONTENTS = 256  # rows whose label and text a query fetches before it knows its hits
 _FEW = 160  # rows that are as quick to score as to shortlist
 
 
