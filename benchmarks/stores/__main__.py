@@ -93,6 +93,7 @@ def main() -> None:
     parser.add_argument("--data", default="scifact", help="as benchmarks/datasets.py describes")
     parser.add_argument("--url", help="a server to use in place of a private database")
     parser.add_argument("--queries", type=int, default=100)
+    parser.add_argument("--alone", action="store_true", help="leave out the rivals")
     parser.add_argument("--singly", action="store_true")
     parser.add_argument("--baseline", type=Path, help="the src folder of another version")
     args = parser.parse_args()
@@ -110,7 +111,7 @@ def main() -> None:
         entries = [Entry("latefold", "defaults", partial(our_turn, ours), size)]
         if args.baseline:
             entries.append(_baseline(process, ours.replace("table=ours_", "table=base_"), data))
-        for number, (title, rival) in enumerate({} if args.singly else recipe.RIVALS.items()):
+        for number, (title, rival) in enumerate({} if args.singly or args.alone else recipe.RIVALS.items()):
             entries.append(
                 _matched(title, rival(url, f"rival{number}_{name}", data), entries[0], data, args.queries)
             )
