@@ -3,9 +3,10 @@ LATEFOLD_TEST_QDRANT=qdrant://localhost:6333. Each test leaves an index named te
 """
 
 import os
-import secrets
 
 import pytest
+
+from benchmarks.recall import scratch_table
 
 # For each store: its client's module, and where it is when no server is given.
 STORES = {
@@ -24,7 +25,7 @@ def _location(request, folder, store):
     if store == "local":
         return default(request, folder)
     url = os.environ.get(f"LATEFOLD_TEST_{store.upper()}") or default(request, folder)
-    return f"{url}{'&' if '?' in url else '?'}table=test_{secrets.token_hex(4)}"
+    return scratch_table(url)
 
 
 @pytest.fixture(params=STORES)

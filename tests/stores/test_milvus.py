@@ -5,7 +5,6 @@ Tests that take `any_server` run on the real one in LATEFOLD_TEST_MILVUS instead
 
 import json
 import os
-import secrets
 import subprocess
 import sys
 import tempfile
@@ -30,6 +29,7 @@ from pymilvus import MilvusClient
 from pymilvus.grpc_gen import common_pb2, milvus_pb2, milvus_pb2_grpc
 from test_embedded import check_filters
 
+from benchmarks.recall import scratch_table
 from latefold import Document, Index, Passage
 from latefold.stores import disk
 from latefold.stores.remote.driver import Gone, HasAny, Row, Unavailable
@@ -143,7 +143,7 @@ def server(tmp_path):
 @pytest.fixture
 def any_server(request):
     url = REAL or request.getfixturevalue("server").url
-    return f"{url}{'&' if '?' in url else '?'}table=test_{secrets.token_hex(4)}"
+    return scratch_table(url)
 
 
 @pytest.fixture

@@ -1,12 +1,12 @@
 """The search that every database shares, on a stand-in for a poor ANN index."""
 
-import secrets
 from zlib import crc32
 
 import numpy as np
 import oracle
 import pytest
 
+from benchmarks.recall import scratch_table
 from latefold import Index
 from latefold.stores.remote import search, shortlist
 from latefold.stores.remote.strata import Stratum
@@ -40,7 +40,7 @@ def large(postgres, monkeypatch):
     documents, fetched = oracle.topical(1, 2000), set()
     for module in search, shortlist:
         monkeypatch.setattr(module, "MOST_SCORED", 1000)
-    with Index(f"{postgres.url}&table=test_{secrets.token_hex(4)}") as index:
+    with Index(scratch_table(postgres.url)) as index:
         index.add(oracle.names(len(documents)), documents, metadata=[{"n": n} for n in range(len(documents))])
         fetch = index.store.driver.fetch
 

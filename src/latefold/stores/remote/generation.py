@@ -3,7 +3,7 @@
 import io
 import time
 from bisect import bisect
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate, compress, islice
@@ -203,13 +203,17 @@ class Generation:
         labels = {label.id: label for label in self.select(Selection(ids=set(ids)))}
         scores = {id: np.full(label.passages, -np.inf, np.float32) for id, label in labels.items()}
         owners = {key: label for label in labels.values() for key in label.keys()}  # noqa: SIM118
+        for key, score in self.scores(query, owners):
+            scores[owners[key].id][passage_of(key)] = score
+        return [scores.get(id, np.empty(0, np.float32)) for id in ids]
+
+    def scores(self, query: np.ndarray, owners: Mapping[str, Label]) -> Iterator[tuple[str, float]]:
+        """MaxSim, by key, for those of these rows that are of their owner's version."""
         for keys in batched(owners, _READ_ROWS // 4):
             rows = self.fetch(keys, "label", "record")
             records = {key: record for key, (stored, record) in rows.items() if owners[key].owns(key, stored)}
             found = self.trained.tokens.score(query, *read_records(list(records.values())))
-            for key, score in zip(records, found, strict=True):
-                scores[owners[key].id][passage_of(key)] = score
-        return [scores.get(id, np.empty(0, np.float32)) for id in ids]
+            yield from zip(records, found.tolist(), strict=True)
 
     def _later_passages(self, ids: Iterable[str]) -> Iterator[str]:
         """The keys of these documents' passages after the first, including any from interrupted writes."""

@@ -25,7 +25,7 @@ from .keywords import (
     to_key,
     to_number,
 )
-from .rows import Label, key_of, passage_of, read_content, read_records
+from .rows import Label, key_of
 from .search import Query, Searcher
 from .shortlist import Aim
 from .state import State
@@ -107,7 +107,7 @@ class _Source:
     def by_maxsim(self, count: int, recall: float) -> tuple[list[int], list[float]]:
         is_enough = recall == 1 or self._keywords.is_searchable(self._where)
         depth = count if is_enough else max(_SHORTLIST.k, 2 * count)
-        found = self._query.by_maxsim(replace(self._search, k=depth, recall=recall, texts=None))
+        found = self._query.by_maxsim(replace(self._search, k=depth, recall=recall))
         self._shortlist |= found
         self._listed = list(found)[:count]
         others = () if is_enough else islice(self._other_passages(list(found)), _OTHERS)
@@ -161,20 +161,14 @@ class _Source:
     def score(self, passages: list[int]) -> Iterable[tuple[int, float]]:
         self._keywords.read(passages)
         maxsims = {each: self._shortlist[each].score for each in passages if each in self._shortlist}
-        for run in batched([each for each in passages if each not in maxsims], _PAGE):
-            rows = self._generation.fetch(map(to_key, run), "label", "record")
-            records = {key: record for key, (label, record) in rows.items() if self._is_current(key, label)}
-            scores = self._generation.trained.tokens.score(
-                self._query.tokens, *read_records(list(records.values()))
-            )
-            maxsims.update(zip(map(to_number, records), scores.tolist(), strict=True))
+        labels = {to_key(each): self._labels[document_of(each)] for each in passages if each not in maxsims}
+        owners = {key: label for key, label in labels.items() if label}
+        maxsims |= {
+            to_number(key): score for key, score in self._generation.scores(self._query.tokens, owners)
+        }
         parts = [(maxsims.get(each, -np.inf), self._keywords.scores[each]) for each in passages]
         self._fused.update(zip(passages, np.array(parts, np.float32).sum(axis=1).tolist(), strict=True))
         return [(document_of(each), self._fused[each]) for each in passages]
-
-    def _is_current(self, key: str, stored: bytes) -> bool:
-        label = self._labels[document_of(to_number(key))]
-        return label is not None and label.owns(key, stored)
 
     def hits(self) -> list[Hit | None]:
         """None stands for a document that was replaced or deleted during the search."""
@@ -188,8 +182,7 @@ class _Source:
             label, row = self._labels[document_of(passage)], rows.get(key := to_key(passage))
             if not (label and row and label.owns(key, row[0]) and score > -np.inf):
                 return None
-            _, text, _, headings = read_content(row[1])
-            return Hit(label.id, score, label.metadata, text, passage_of(key), headings)
+            return label.hit(key, row[1], score)
 
         return [hit(*each) for each in best]
 

@@ -43,10 +43,8 @@ def document_of(passage: int) -> int:
     return passage >> 32 << 32
 
 
-def read_texts(
-    generation: Generation, passages: Iterable[int], page: int = _PAGE
-) -> Iterator[tuple[int, str]]:
-    for run in batched(passages, page):
+def read_texts(generation: Generation, passages: Iterable[int]) -> Iterator[tuple[int, str]]:
+    for run in batched(passages, _PAGE):
         for key, (content,) in generation.fetch(map(to_key, run), "text").items():
             yield to_number(key), read_content(content).text or ""
 

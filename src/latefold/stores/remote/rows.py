@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.batches import Batch, split_headings
-from ...core.documents import Metadata, Passage
+from ...core.documents import Hit, Metadata, Passage
 from ...core.errors import SYMPTOMS, damage_in, damaged, read_json
 from ...training.strata import TYPICAL_STRATUM
 from .driver import Row
@@ -45,6 +45,11 @@ class Label(NamedTuple):
     def owns(self, key: str, label: bytes) -> bool:
         """Whether the row with this key and label is of this version of the document."""
         return passage_of(key) < self.passages and label[:_VERSION_BYTES] == self.version
+
+    def hit(self, key: str, content: bytes, score: float) -> Hit:
+        """The hit for one of its rows, from that row's text field."""
+        _, text, _, headings = read_content(content)
+        return Hit(self.id, score, self.metadata, text, passage_of(key), headings)
 
     def keys(self) -> list[str]:
         return [key_of(self.id, passage) for passage in range(self.passages)]

@@ -17,7 +17,7 @@ from ...training.strata import sketches
 from . import rerank
 from .generation import Generation, Selection
 from .rerank import FETCH_ROWS, Fetched, Pruned, Rerank, Scored, Scores, TooShort
-from .rows import first_key, passage_of, read_content, read_records
+from .rows import first_key, passage_of, read_records
 from .shortlist import MOST_SCORED, Aim, Nearest
 from .state import State
 from .strata import Stratum, divide
@@ -110,8 +110,7 @@ class Searcher:
             for key in run:
                 row, label = rows.get(key), labels.get(first_key(key))
                 if row and label and label.owns(key, row[0]):
-                    _, text, _, headings = read_content(row[1])
-                    hits.append(Hit(label.id, scores[key], label.metadata, text, passage_of(key), headings))
+                    hits.append(label.hit(key, row[1], scores[key]))
             if len(hits) >= k:
                 break
         return hits[:k]
